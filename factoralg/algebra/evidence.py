@@ -1,0 +1,71 @@
+"""What can be said about a variable: one state, a set of states, or a likelihood."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from factoralg.algebra.names import Name
+from factoralg.algebra.scalars import Scalar, rational, table_of
+from factoralg.errors import InvalidInput, unknown
+
+Evidence = Mapping[Name, Any]
+
+
+@dataclass(frozen=True, init=False)
+class OneOf:
+    """The variable is in one of these states."""
+
+    states: tuple[Any, ...]
+
+    def __init__(self, *states: Any) -> None:
+        object.__setattr__(self, "states", states)
+
+
+@dataclass(frozen=True)
+class Likelihood:
+    """Multiplies the weight of each state: a sequence in the order of the states, or a mapping by state.
+
+    This is virtual evidence. It does not set the variable's marginal to these numbers.
+    """
+
+    weights: Sequence[Scalar] | Mapping[Any, Scalar]
+
+    def __post_init__(self) -> None:
+        named = isinstance(self.weights, Mapping)
+        table = table_of(list(self.weights.values()) if isinstance(self.weights, Mapping) else self.weights, log=False)
+        if table.ndim != 1:
+            raise InvalidInput(f"A likelihood has one weight for each state, not the shape {table.shape}.")
+        object.__setattr__(self, "weights", dict(zip(self.weights, table.tolist())) if named else tuple(table.tolist()))
+
+
+def state_index(name: Name, labels: Sequence[Any], label: Any) -> int:
+    """A state is always looked up by its label, never taken for an index."""
+    try:
+        return labels.index(label)
+    except (ValueError, TypeError):
+        raise unknown("state", label, labels, f" of variable {name!r}") from None
+
+
+def state_weights(name: Name, labels: Sequence[Any], finding: Any) -> tuple[Scalar, ...]:
+    """The exact weight that a finding gives each state."""
+    if isinstance(finding, Likelihood):
+        weights = finding.weights
+        if len(weights) != len(labels):
+            raise InvalidInput(f"Variable {name!r} has {len(labels)} states, but its likelihood has {len(weights)}.")
+        if isinstance(weights, Mapping):
+            by_index = {state_index(name, labels, label): weight for label, weight in weights.items()}
+            weights = [by_index[i] for i in range(len(labels))]
+        return tuple(map(rational, weights))
+    if isinstance(finding, list):
+        raise InvalidInput(f"The evidence {finding} on {name!r} is ambiguous: use fa.OneOf(...) or fa.Likelihood(...).")
+    states = finding.states if isinstance(finding, OneOf) else finding if isinstance(finding, set) else (finding,)
+    allowed = {state_index(name, labels, state) for state in states}
+    return tuple(int(i in allowed) for i in range(len(labels)))
+
+
+def as_finding(labels: Sequence[Any], weights: Sequence[Scalar]) -> Any:
+    """The plainest finding with these weights."""
+    if any(weight not in (0, 1) for weight in weights):
+        return Likelihood(weights)
+    allowed = [label for label, weight in zip(labels, weights) if weight]
+    return allowed[0] if len(allowed) == 1 else OneOf(*allowed)

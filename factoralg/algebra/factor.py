@@ -1,0 +1,201 @@
+"""A factor: a table of weights with one axis for each variable."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
+from factoralg.algebra.names import Name, name_of, names_of
+from factoralg.algebra.scalars import Scalar, divide, is_scalar, log_sum, table_of, to_floats, to_logs
+from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
+from factoralg.runtime.jit import Array
+
+States = Mapping[Name, Sequence[Any] | int]
+
+
+def read_states(states: States | None) -> dict[Name, tuple[Any, ...]]:
+    """Checked labels by name. A count k stands for the labels 0 to k - 1."""
+    labels = {}
+    for key, given in (states or {}).items():
+        listed = tuple(range(given)) if isinstance(given, int | np.integer) else given
+        if isinstance(listed, str | set | frozenset) or not isinstance(listed, Iterable) or not len(listed):
+            raise InvalidInput(f"The states of {key!r} must be a count or a sequence of labels, not {given!r}.")
+        labels[name_of(key)] = names_of(listed, f"list of states of {key!r}")
+    return labels
+
+
+def agreeing(known: dict[Name, Any], more: Iterable[tuple[Name, Any]], what: str) -> None:
+    """Add `more` to `known`, and refuse a variable that is described in two ways."""
+    for name, value in more:
+        if known.setdefault(name, value) != value:
+            raise InvalidInput(f"Variable {name!r} has two different {what}: {known[name]} and {value}.")
+
+
+class Factor:
+    """Non-negative weights over `scope`, immutable. Zeros are hard; integers, Fractions and symbols stay exact.
+
+    `weights` has one axis for each variable. It may be flat, last variable fastest, if every variable is binary or has
+    its `states` given.
+    """
+
+    __slots__ = ("_is_log", "_labels", "_scope", "_table")
+    __array_priority__ = 1
+
+    def __init__(self, scope: Iterable[Name], weights: Any, *, states: States | None = None) -> None:
+        self._read(scope, weights, states, False)
+
+    @classmethod
+    def from_log(cls, scope: Iterable[Name], log_weights: Any, *, states: States | None = None) -> Factor:
+        """From natural logs, with -inf for a forbidden state."""
+        made = cls.__new__(cls)
+        made._read(scope, log_weights, states, True)
+        return made
+
+    def _read(self, scope: Iterable[Name], values: Any, states: States | None, is_log: bool) -> None:
+        names, table, labels = names_of(scope), table_of(values, log=is_log), read_states(states)
+        for name in labels:
+            if name not in names:
+                raise unknown("variable", name, names, " in the factor's states")
+        if table.ndim != len(names):
+            shape = tuple(len(labels.get(name, (0, 1))) for name in names)
+            if table.ndim != 1 or table.size != math.prod(shape):
+                raise InvalidInput(f"The factor over {names} needs {len(names)} axes, but has the shape {table.shape}.")
+            table = table.reshape(shape)
+        for name, count in zip(names, table.shape):
+            if count == 0 or (name in labels and len(labels[name]) != count):
+                raise InvalidInput(f"The factor over {names} has {count} states for {name!r}, not as many as it needs.")
+        self._scope, self._table, self._is_log, self._labels = names, table, is_log, labels
+
+    @classmethod
+    def _of(cls, scope: tuple[Name, ...], table: Any, is_log: bool, labels: Mapping[Name, Any]) -> Factor:
+        made = cls.__new__(cls)
+        made._scope, made._is_log = scope, is_log
+        made._table = np.asarray(table, dtype=getattr(table, "dtype", object)).view()
+        made._table.flags.writeable = False
+        made._labels = {name: labels[name] for name in scope if name in labels}
+        return made
+
+    @property
+    def scope(self) -> tuple[Name, ...]:
+        return self._scope
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self._table.shape
+
+    @property
+    def states(self) -> Mapping[Name, tuple[Any, ...]]:
+        return MappingProxyType({n: self._labels.get(n) or tuple(range(k)) for n, k in zip(self._scope, self.shape)})
+
+    @property
+    def weights(self) -> Array:
+        """The weights; exact ones as an array of objects."""
+        return np.asarray(np.exp(self.log_weights)) if self._is_log else self._table
+
+    @property
+    def log_weights(self) -> Array:
+        """Float logs of the weights, -inf where a state is forbidden."""
+        return to_floats(self._table) if self._is_log else np.asarray(to_logs(self._table))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.array(self.weights, dtype=dtype or float)
+
+    def _axes(self, variables: Iterable[Name]) -> tuple[int, ...]:
+        names = names_of(variables)
+        for name in names:
+            if name not in self._scope:
+                raise unknown("variable", name, self._scope, " in this factor")
+        return tuple(map(self._scope.index, names))
+
+    def _aligned(self, scope: Sequence[Name], in_logs: bool) -> Array:
+        table = self.log_weights if in_logs and not self._is_log else self._table
+        axes = [self._scope.index(name) for name in scope if name in self._scope]
+        return np.expand_dims(table.transpose(axes), [i for i, name in enumerate(scope) if name not in self._scope])
+
+    def __mul__(self, other: Any) -> Factor:
+        if is_scalar(other):
+            other = Factor((), other)
+        if not isinstance(other, Factor):
+            return NotImplemented
+        counts, labels = dict(zip(self._scope, self.shape)), dict(self._labels)
+        agreeing(counts, zip(other._scope, other.shape), "numbers of states")
+        agreeing(labels, other._labels.items(), "lists of states")
+        scope = tuple(counts)
+        if not (self._is_log or other._is_log):
+            try:
+                with np.errstate(over="raise", under="raise"):
+                    return self._of(scope, self._aligned(scope, False) * other._aligned(scope, False), False, labels)
+            except (FloatingPointError, OverflowError):
+                pass
+        return self._of(scope, self._aligned(scope, True) + other._aligned(scope, True), True, labels)
+
+    __rmul__ = __mul__
+
+    def _leaving(self, variables: tuple[Name, ...]) -> tuple[tuple[int, ...], tuple[Name, ...]]:
+        if len(variables) == 1 and isinstance(variables[0], list | set):
+            variables = names_of(variables[0])
+        axes = self._axes(variables or self._scope)
+        return axes, tuple(name for i, name in enumerate(self._scope) if i not in axes)
+
+    def sum(self, *variables: Name) -> Factor:
+        """Sum the variables out; all of them if none is named."""
+        axes, scope = self._leaving(variables)
+        if self._is_log or (self._table.dtype == float and self._table.max() > 1e290):
+            return self._of(scope, log_sum(self.log_weights, axes), True, self._labels)
+        return self._of(scope, self._table.sum(axis=axes), False, self._labels)
+
+    def max(self, *variables: Name) -> Factor:
+        """Maximise the variables out; all of them if none is named."""
+        axes, scope = self._leaving(variables)
+        return self._of(scope, self._table.max(axis=axes), self._is_log, self._labels)
+
+    def condition(self, evidence: Evidence) -> Factor:
+        """A variable given one state leaves the scope. `OneOf` and `Likelihood` reweight it instead."""
+        factor = self
+        for key, finding in evidence.items():
+            [axis] = factor._axes([key])
+            name = factor._scope[axis]
+            if isinstance(finding, OneOf | Likelihood):
+                factor = factor * Factor((name,), state_weights(name, factor.states[name], finding))
+            else:
+                table = factor._table.take(state_index(name, factor.states[name], finding), axis)
+                factor = self._of(factor._scope[:axis] + factor._scope[axis + 1 :], table, factor._is_log, self._labels)
+        return factor
+
+    def normalized(self) -> Factor:
+        """The same factor, scaled to sum to 1."""
+        total = self.sum()
+        if total._table == (-math.inf if total._is_log else 0):
+            raise ImpossibleEvidence("Every weight of the factor is zero, so it cannot be normalised.")
+        if total._is_log:
+            return self._of(self._scope, self.log_weights - total.log_weights, True, self._labels)
+        shares = [divide(weight, total._table.item()) for weight in self._table.ravel().tolist()]
+        return self._of(self._scope, np.array(shares, self._table.dtype).reshape(self.shape), False, self._labels)
+
+    def __call__(self, state: Mapping[Name, Any]) -> Scalar:
+        """The weight of a state, given as labels by name."""
+        given = {name_of(key): label for key, label in state.items()}
+        if missing := [name for name in self._scope if name not in given]:
+            raise InvalidInput(f"The factor also depends on {missing[0]!r}.")
+        return self.condition({name: given[name] for name in self._scope}).weights.item()
+
+    def __eq__(self, other: object) -> bool:
+        if not isinstance(other, Factor):
+            return NotImplemented
+        in_logs = self._is_log or other._is_log
+        return self.states == other.states and bool(
+            np.all(self._aligned(self._scope, in_logs) == other._aligned(self._scope, in_logs))
+        )
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._scope))
+
+    def __repr__(self) -> str:
+        table = self._table.tolist() if self._table.size <= 64 else f"<table of shape {self.shape}>"
+        states = f", states={self._labels}" if self._labels else ""
+        return f"Factor{'.from_log' if self._is_log else ''}({self._scope}, {table}{states})"

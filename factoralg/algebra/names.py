@@ -1,0 +1,42 @@
+"""Names of variables: any hashable, or the one-variable polynomial that stands for it."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from typing import Any
+
+import numpy as np
+
+from factoralg.errors import InvalidInput
+
+Name = Any
+
+
+def name_of(variable: Any) -> Name:
+    if isinstance(variable, np.generic):
+        return variable.item()
+    if hasattr(variable, "_as_name"):
+        return variable._as_name()
+    if not isinstance(variable, Hashable):
+        raise InvalidInput(f"A variable's name must be hashable, not {variable!r}.")
+    return variable
+
+
+def names_of(variables: Any, what: str = "scope") -> tuple[Name, ...]:
+    """Distinct names in the order given. A string or another lone name counts as one variable."""
+    if isinstance(variables, str) or not isinstance(variables, Iterable):
+        return (name_of(variables),)
+    names = tuple(map(name_of, variables))
+    if isinstance(variables, set | frozenset):
+        return ordered(sorted(names, key=repr))
+    if len(set(names)) < len(names):
+        raise InvalidInput(f"The {what} lists {Counter(names).most_common(1)[0][0]!r} twice.")
+    return names
+
+
+def ordered(names: Iterable[Name]) -> tuple[Name, ...]:
+    """Distinct names, sorted where they can be compared and otherwise in order of first appearance."""
+    distinct = dict.fromkeys(names)
+    try:
+        return tuple(sorted(distinct))
+    except TypeError:
+        return tuple(distinct)

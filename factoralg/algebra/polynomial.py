@@ -1,0 +1,442 @@
+"""Immutable sparse multilinear polynomials in 0/1 variables or in spins."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from fractions import Fraction
+from functools import cached_property
+from itertools import chain, combinations
+from math import prod
+from types import MappingProxyType
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra import rewrites
+from factoralg.algebra.names import Name, name_of, names_of, ordered
+from factoralg.algebra.rewrites import Term, Terms, collect, members
+from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar
+from factoralg.algebra.term_arrays import (
+    Block,
+    coefficient_array,
+    matrix_entries,
+    merged_block,
+    moebius,
+    numbered_block,
+)
+from factoralg.errors import InvalidInput, TooExpensive, require_count, unknown
+from factoralg.runtime.jit import Array
+
+MAX_TABLE_VARIABLES = 26
+
+
+class Polynomial:
+    """Σ coefficient · Π variables, from a mapping of tuples of names to coefficients.
+
+    Each variable is 0 or 1, or with `spins=True` -1 or +1. Integer, Fraction and sympy coefficients stay exact.
+    `variables=` adds variables that are in no term.
+    """
+
+    __array_ufunc__ = None  # a NumPy scalar on the left defers to our operators
+    _spins: bool
+    # A sum is kept as its two operands until it is read, so that adding n terms one by one takes linear time.
+    _summands: tuple[Polynomial, Polynomial] | None = None
+
+    def __init__(
+        self, terms: Mapping[Any, Scalar] | None = None, *, spins: bool = False, variables: Iterable[Name] = ()
+    ) -> None:
+        if terms is not None and not isinstance(terms, Mapping):
+            raise InvalidInput(f"A polynomial is built from a mapping of scopes to coefficients, not {terms!r}.")
+        self._read((terms or {}).items(), spins, names_of(variables, "variables"))
+
+    def _read(self, terms: Iterable[tuple[Any, Scalar]], spins: bool, variables: Iterable[Name]) -> None:
+        names = dict.fromkeys(variables)
+        pairs = []
+        for key, coefficient in terms:
+            scope = [name_of(name) for name in key] if isinstance(key, tuple) else names_of(key)
+            names.update(dict.fromkeys(scope))
+            term = frozenset(scope)
+            if spins and len(term) < len(scope):
+                term = frozenset(name for name in term if scope.count(name) % 2)
+            pairs.append((term, scalar(coefficient)))
+        self.__dict__.update(_spins=bool(spins), _state=(collect(pairs), names))
+
+    @classmethod
+    def _of(cls, spins: bool, **parts: Any) -> Polynomial:
+        made = cls.__new__(cls)
+        made.__dict__.update(_spins=spins, **parts)
+        return made
+
+    def _with(self, terms: Terms) -> Polynomial:
+        return self._of(self._spins, _state=(terms, self._names))
+
+    def __setattr__(self, name: str, value: object) -> None:
+        raise AttributeError("A Polynomial is immutable.")
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _rebuild, (self._spins, self._state)
+
+    @classmethod
+    def from_arrays(cls, scopes: Any, coefficients: Any, *, spins: bool = False) -> Polynomial:
+        """One term for each row of `scopes`. A rectangle of integers is read without a Python loop."""
+        values = coefficient_array(coefficients)
+        if values.shape != (len(scopes),):
+            raise InvalidInput(f"There are {len(scopes)} scopes, but the coefficients have shape {values.shape}.")
+        if numbered := numbered_block(scopes, values):
+            return cls._of(spins, _names=dict.fromkeys(numbered[0]), _blocks=[numbered[1]])
+        made = cls._of(spins)
+        rows = (tuple(row) if isinstance(row, list | np.ndarray) else row for row in scopes)
+        made._read(zip(rows, values.tolist()), spins, ())
+        return made
+
+    @classmethod
+    def from_qubo(cls, matrix: Any, *, variables: Sequence[Name] | None = None) -> Polynomial:
+        """xᵀQx in 0/1 variables, from a dense or sparse matrix or a mapping of pairs. Both triangles count."""
+        if isinstance(matrix, Mapping):
+            return cls(matrix, variables=variables or ())
+        rows, columns, values, names = matrix_entries(matrix, variables)
+        return cls._quadratic(names, rows, columns, values, spins=False)
+
+    @classmethod
+    def from_couplings(
+        cls, couplings: Any, fields: Any = None, *, spins: bool = True, variables: Sequence[Name] | None = None
+    ) -> Polynomial:
+        """Σ_{i<j} J_ij s_i s_j + Σ h_i s_i. The matrix is symmetric or triangular, and each pair counts once."""
+        rows, columns, values, names = matrix_entries(couplings, variables)
+        if (rows == columns).any():
+            raise InvalidInput("The couplings have a non-zero diagonal. Pass one-variable terms as the fields.")
+        upper = rows < columns
+        if upper.any() and not upper.all():
+            difference = merged_block(np.stack([rows, columns], 1), np.where(upper, values, -values))[1]
+            if len(difference) and abs(difference).max() > 1e-12 * abs(values).max():
+                raise InvalidInput("The couplings must be symmetric or triangular. For xᵀQx, use from_qubo.")
+            rows, columns, values = rows[upper], columns[upper], values[upper]
+        if fields is not None:
+            field, every = coefficient_array(fields), np.arange(len(names))
+            if field.shape not in ((), every.shape):
+                raise InvalidInput(f"There are {len(names)} variables, but the fields have shape {field.shape}.")
+            rows, columns = np.append(rows, every), np.append(columns, every)
+            values = np.append(values, np.broadcast_to(field, every.shape))
+        return cls._quadratic(names, rows, columns, values, spins=spins)
+
+    @classmethod
+    def _quadratic(cls, names: list[Name], rows: Array, columns: Array, values: Array, *, spins: bool) -> Polynomial:
+        single = rows == columns
+        parts = [(rows[single, None], values[single]), (np.stack([rows, columns], 1)[~single], values[~single])]
+        blocks = [merged_block(*part) for part in parts if len(part[1])]
+        return cls._of(spins, _names=dict.fromkeys(names_of(names, "variables")), _blocks=blocks)
+
+    @classmethod
+    def from_table(cls, variables: Iterable[Name], table: Any, *, spins: bool = False) -> Polynomial:
+        """The polynomial with these values, by the Möbius transform. Index 0 is the state 0, or the spin -1."""
+        names, values = names_of(variables), coefficient_array(table)
+        if values.size != 2 ** len(names) or values.shape not in ((values.size,), (2,) * len(names)):
+            raise InvalidInput(f"{len(names)} variables need a table of shape {(2,) * len(names)}, not {values.shape}.")
+        found = moebius(values.reshape((2,) * len(names)), spins=spins, inverse=False)
+        scopes = (tuple(name for name, bit in zip(names, bits) if bit) for bits in np.ndindex(found.shape))
+        scale = values.size if spins else 1
+        return cls({s: divide(v, scale) for s, v in zip(scopes, found.ravel().tolist())}, spins=spins, variables=names)
+
+    def to_table(self, variables: Iterable[Name] | None = None) -> Array:
+        """The value at every state, one axis for each variable. Exact coefficients give an array of objects."""
+        names = self.variables if variables is None else names_of(variables)
+        if len(names) > MAX_TABLE_VARIABLES:
+            raise TooExpensive(f"A table over {len(names)} variables is too large; the limit is {MAX_TABLE_VARIABLES}.")
+        self._require_all(names)
+        inexact = any(type(value) is float for value in self._terms.values())
+        numeric = inexact and not any(map(is_symbolic, self._terms.values()))
+        table = np.zeros((2,) * len(names), dtype=float if numeric else object)
+        for term, value in self._terms.items():
+            table[tuple(int(name in term) for name in names)] = value
+        return moebius(table, spins=self._spins, inverse=True)
+
+    @classmethod
+    def from_sympy(cls, expression: Any, variables: Iterable[Any] | None = None, *, spins: bool = False) -> Polynomial:
+        """From a sympy expression. Symbols that are not among `variables` become symbolic coefficients."""
+        import sympy
+
+        if not isinstance(expression, sympy.Expr):
+            raise InvalidInput(f"Expected a sympy expression, not {expression!r}. Text is never evaluated.")
+        symbols = {str(symbol): symbol for symbol in expression.free_symbols}
+        given = sorted(symbols) if variables is None else names_of(variables)
+        names = [str(name) if is_symbolic(name) else name for name in given]
+        try:
+            generators = [symbols.get(str(name), sympy.Dummy()) for name in names] or [sympy.Dummy()]
+            monomials = sympy.Poly(expression, *generators).terms()
+        except sympy.PolynomialError:
+            raise InvalidInput(f"{expression} is not a polynomial in {', '.join(map(str, names))}.") from None
+        terms = {}
+        for powers, value in monomials:
+            plain = Fraction(value.p, value.q) if value.is_Rational else float(value) if value.is_Float else value
+            terms[tuple(name for name, power in zip(names, powers) for _ in range(power))] = plain
+        return cls(terms, spins=spins, variables=names)
+
+    def to_sympy(self) -> Any:
+        import sympy
+
+        symbols = {name: sympy.Symbol(str(name)) for name in self._names}
+        if len(set(symbols.values())) < len(symbols):
+            raise InvalidInput("Two variables print alike, so they would become one sympy symbol.")
+        return sympy.Add(*(sympy.Mul(value, *map(symbols.get, scope)) for scope, value in self.terms.items()))
+
+    @cached_property
+    def _state(self) -> tuple[Terms, dict[Name, None]]:
+        if self._summands is None:
+            known = list(self._names)
+            rows = (pair for scopes, values in self._blocks for pair in zip(scopes.tolist(), values.tolist()))
+            return {frozenset(known[i] for i in row): scalar(value) for row, value in rows}, self._names
+        parts, first = [], self
+        while summands := first._summands:
+            first = summands[0]
+            parts.append(summands[1])
+        parts = [first, *reversed(parts)]
+        names = dict.fromkeys(chain.from_iterable(part._names for part in parts))
+        state = collect(chain.from_iterable(part._terms.items() for part in parts)), names
+        self.__dict__.update(_state=state, _summands=None)
+        return state
+
+    @property
+    def _terms(self) -> Terms:
+        return self._state[0]
+
+    @cached_property
+    def _names(self) -> dict[Name, None]:
+        return self._state[1]
+
+    @cached_property
+    def _blocks(self) -> list[Block]:
+        position = {name: i for i, name in enumerate(self._names)}
+        by_degree: dict[int, tuple[list[int], list[Scalar]]] = {}
+        for term, value in self._terms.items():
+            flat, values = by_degree.setdefault(len(term), ([], []))
+            flat.extend(map(position.__getitem__, term))
+            values.append(value)
+        return [
+            (np.sort(np.array(flat, dtype=int).reshape(len(values), degree), axis=1), np.array(values, dtype=object))
+            for degree, (flat, values) in sorted(by_degree.items())
+        ]
+
+    @property
+    def spins(self) -> bool:
+        return self._spins
+
+    @cached_property
+    def variables(self) -> tuple[Name, ...]:
+        """Every variable, including those whose terms have cancelled."""
+        return ordered(self._names)
+
+    @cached_property
+    def terms(self) -> Mapping[tuple[Name, ...], Scalar]:
+        """The non-zero coefficients by scope, lowest degree first."""
+        position = {name: i for i, name in enumerate(self.variables)}
+        rows = [(sorted(position[name] for name in term), value) for term, value in self._terms.items()]
+        rows.sort(key=lambda row: (len(row[0]), row[0]))
+        return MappingProxyType({tuple(self.variables[i] for i in row): value for row, value in rows})
+
+    @property
+    def degree(self) -> int:
+        return max(map(len, self._terms), default=0)
+
+    @property
+    def edges(self) -> tuple[tuple[Name, Name], ...]:
+        """The pairs of variables that share a term."""
+        return tuple(dict.fromkeys(pair for scope in self.terms for pair in combinations(scope, 2)))
+
+    def coefficient(self, *variables: Name) -> Scalar:
+        return self._terms.get(frozenset(self._known(variables)), 0)
+
+    def _known(self, variables: Iterable[Name]) -> tuple[Name, ...]:
+        names = names_of(variables, "interaction")
+        for name in names:
+            if name not in self._names:
+                raise unknown("variable", name, self._names)
+        return names
+
+    def _require_all(self, given: Iterable[Name]) -> None:
+        if missing := set().union(*self._terms).difference(given):
+            raise InvalidInput(f"The polynomial also depends on {members(frozenset(missing))[0]!r}.")
+
+    def _as_name(self) -> Name:
+        if len(self._terms) == 1:
+            [(term, value)] = self._terms.items()
+            if len(term) == 1 and value == 1:
+                return next(iter(term))
+        raise InvalidInput(f"Expected a variable or its name, not the polynomial {self}.")
+
+    def _checked(self, name: Name, value: Any) -> int:
+        states = (-1, 1) if self._spins else (0, 1)
+        if not is_scalar(value) or value not in states:
+            raise unknown("state", value, states, f" of {name!r}")
+        return int(value)
+
+    def __call__(self, state: Mapping[Name, int]) -> Scalar:
+        """The value at a state, given as a mapping from names."""
+        given = {name_of(key): value for key, value in state.items()}
+        self._require_all(given)
+        values = {name: self._checked(name, value) for name, value in given.items() if name in self._names}
+        return scalar(sum(value * prod(values[name] for name in term) for term, value in self._terms.items()))
+
+    def substitute(self, values: Mapping[Any, Any]) -> Polynomial:
+        """Replace variables by states or by polynomials, and symbols in the coefficients by numbers, all at once."""
+        symbols = {key: scalar(value) for key, value in values.items() if is_symbolic(key) and key not in self._names}
+        given = {name_of(key): value for key, value in values.items() if key not in symbols}
+        self._known(given)
+        parts = {name: v if isinstance(v, Polynomial) else self._checked(name, v) for name, v in given.items()}
+        kept = [name for name in self._names if name not in given]
+        total = sum((0 * part for part in parts.values()), Polynomial(spins=self._spins, variables=kept))
+        for term, value in self._terms.items():
+            rest = {tuple(term.difference(given)): value.subs(symbols) if is_symbolic(value) else value}
+            factors = (parts[name] for name in members(term) if name in given)
+            total += prod(factors, start=Polynomial(rest, spins=self._spins))
+        return total
+
+    def to_spins(self) -> Polynomial:
+        """The same function of spins s = 2x - 1."""
+        half = Fraction(1, 2)
+        return self if self._spins else self._recoded(half, half)
+
+    def to_binary(self) -> Polynomial:
+        """The same function of 0/1 variables x = (s + 1) / 2."""
+        return self._recoded(2, -1) if self._spins else self
+
+    def _recoded(self, scale: Scalar, shift: Scalar) -> Polynomial:
+        return self._of(not self._spins, _state=(rewrites.shifted(self._terms, lambda _: shift, scale), self._names))
+
+    def _means(self, means: Mapping[Name, Scalar] | None) -> dict[Name, Scalar]:
+        given = {name_of(key): scalar(value, "A mean") for key, value in (means or {}).items()}
+        self._known(given)
+        low = -1 if self._spins else 0
+        for name, mean in given.items():
+            if not is_symbolic(mean) and not low <= mean <= 1:
+                raise InvalidInput(f"The mean of {name!r} must lie between {low} and 1, not {mean}.")
+        return dict.fromkeys(self._names, 0 if self._spins else Fraction(1, 2)) | given
+
+    def delete_edge(self, first: Name, second: Name, *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
+        """The nearest polynomial, in mean square, with no term that holds both variables.
+
+        The variables are taken as independent, with the given `means` (of the spin itself, for spins), or uniform.
+        """
+        return self.remove_interaction((first, second), means=means)
+
+    def remove_interaction(self, scope: Iterable[Name], *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
+        """The nearest polynomial with no term that holds all of `scope`."""
+        dropped = rewrites.dropped_part(self._terms.items(), frozenset(self._known(scope)), self._means(means))
+        return self - self._with(dropped)
+
+    def project(self, scopes: Iterable[Iterable[Name]], *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
+        """The nearest polynomial whose terms all lie within the given scopes or their subsets."""
+        allowed: set[Term] = {frozenset()}
+        for scope in map(self._known, scopes):
+            allowed.update(frozenset(part) for size in range(len(scope)) for part in combinations(scope, size + 1))
+        return self._with(rewrites.project(self._terms, allowed, self._means(means)))
+
+    def mean_squared_error(self, other: Polynomial | Scalar, *, means: Mapping[Name, Scalar] | None = None) -> Scalar:
+        """E[(self - other)²] under independent variables, exactly."""
+        difference = self - other
+        return rewrites.mean_square(difference._terms, difference._means(means), difference._spins)
+
+    def _coding_with(self, other: Polynomial) -> bool:
+        if self._spins != other._spins and self._names and other._names:
+            raise InvalidInput("Spins and 0/1 variables cannot be mixed. Convert with to_spins() or to_binary().")
+        return self._spins if self._spins == other._spins or self._names else other._spins
+
+    def __add__(self, other: Any) -> Polynomial:
+        if is_scalar(other):
+            other = Polynomial({(): other}, spins=self._spins)
+        if not isinstance(other, Polynomial):
+            return NotImplemented
+        if other._summands:
+            other._state  # noqa: B018 (only left operands stay pending, so p + p repeated cannot blow up)
+        return self._of(self._coding_with(other), _summands=(self, other))
+
+    __radd__ = __add__
+
+    def __mul__(self, other: Any) -> Polynomial:
+        if is_scalar(other):
+            factor = scalar(other)
+            return self._with(collect((term, value * factor) for term, value in self._terms.items()))
+        if not isinstance(other, Polynomial):
+            return NotImplemented
+        spins = self._coding_with(other)
+        terms = collect(
+            (s ^ t if spins else s | t, u * v) for s, u in self._terms.items() for t, v in other._terms.items()
+        )
+        return self._of(spins, _state=(terms, self._names | other._names))
+
+    __rmul__ = __mul__
+
+    def __neg__(self) -> Polynomial:
+        return self * -1
+
+    def __pos__(self) -> Polynomial:
+        return self
+
+    def __sub__(self, other: Any) -> Polynomial:
+        return self + -1 * other if is_scalar(other) or isinstance(other, Polynomial) else NotImplemented
+
+    def __rsub__(self, other: Any) -> Polynomial:
+        return -self + other
+
+    def __truediv__(self, other: Any) -> Polynomial:
+        if not is_scalar(other):
+            return NotImplemented
+        if (bottom := scalar(other)) == 0:
+            raise ZeroDivisionError("polynomial division by zero")
+        return self._with(collect((term, divide(value, bottom)) for term, value in self._terms.items()))
+
+    def __pow__(self, exponent: int) -> Polynomial:
+        require_count("The exponent", exponent, 0)
+        power = self._with({frozenset(): 1})
+        for bit in bin(exponent)[2:]:
+            power = power * power * self if bit == "1" else power * power
+        return power
+
+    def __eq__(self, other: object) -> bool:
+        if is_scalar(other):
+            return self.degree == 0 and bool(self._terms.get(frozenset(), 0) == other)
+        if not isinstance(other, Polynomial):
+            return NotImplemented
+        return self._terms == other._terms and (self._spins == other._spins or self.degree == 0)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self._terms)) if self.degree else hash(self._terms.get(frozenset(), 0))
+
+    def __bool__(self) -> bool:
+        return bool(self._terms)
+
+    def __str__(self) -> str:
+        return self._written(len(self._terms))
+
+    def __repr__(self) -> str:
+        return self._written(40)
+
+    def _written(self, most: int) -> str:
+        letter, text = "s" if self._spins else "x", ""
+        for scope, value in list(self.terms.items())[:most]:
+            number = f"({value})" if getattr(value, "is_Add", False) else str(value)
+            names = [n if isinstance(n, str) and n.isidentifier() else f"{letter}[{n!r}]" for n in scope]
+            size = number.removeprefix("-")
+            text += (" + " if size == number else " - ") + "*".join(names if size == "1" and names else [size, *names])
+        if len(self._terms) > most:
+            text += f" + ... ({len(self._terms):,} terms)"
+        return text[3:] if text.startswith(" +") else f"-{text[3:]}" if text else "0"
+
+
+def _rebuild(spins: bool, state: tuple[Terms, dict[Name, None]]) -> Polynomial:
+    return Polynomial._of(spins, _state=state)
+
+
+def _generators(names: str | int | Iterable[Name], spins: bool) -> tuple[Polynomial, ...]:
+    listed = names.replace(",", " ").split() if isinstance(names, str) else names
+    distinct = names_of(range(listed) if isinstance(listed, int) else listed, "list of names")
+    return tuple(Polynomial({(name,): 1}, spins=spins) for name in distinct)
+
+
+def variables(names: str | int | Iterable[Name]) -> tuple[Polynomial, ...]:
+    """A tuple of 0/1 variables, from "x y z", any names, or a count."""
+    return _generators(names, False)
+
+
+def spins(names: str | int | Iterable[Name]) -> tuple[Polynomial, ...]:
+    """A tuple of variables that are -1 or +1, from "s t", any names, or a count."""
+    return _generators(names, True)

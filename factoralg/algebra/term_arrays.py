@@ -1,0 +1,74 @@
+"""A polynomial's terms as arrays, one block for each degree: how large polynomials are built and evaluated."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.names import Name
+from factoralg.algebra.scalars import table_of
+from factoralg.errors import InvalidInput
+from factoralg.runtime.jit import Array
+
+# Rows of positions in the polynomial's variables, ascending within a row, and a coefficient for each row.
+Block = tuple[Array, Array]
+
+
+def merged_block(scopes: Array, coefficients: Array) -> Block:
+    """Sort the rows, add up equal ones and drop the zeros."""
+    scopes = np.sort(scopes, axis=1)
+    order = np.lexsort(scopes.T[::-1]) if scopes.shape[1] else np.arange(len(scopes))
+    scopes, coefficients = scopes[order], coefficients[order]
+    first = np.flatnonzero(np.append(True, (scopes[1:] != scopes[:-1]).any(axis=1)))
+    sums = np.add.reduceat(coefficients, first)
+    return scopes[first][sums != 0], sums[sums != 0]
+
+
+def numbered_block(scopes: Any, coefficients: Array) -> tuple[list[Name], Block] | None:
+    """The names and the block of a rectangle of integer scopes, or None where the scopes are anything else."""
+    try:
+        rows = np.asarray(scopes)
+    except ValueError:
+        return None
+    if rows.dtype.kind not in "iu" or rows.ndim not in (1, 2) or not rows.size:
+        return None
+    names, positions = np.unique(rows, return_inverse=True)
+    positions = np.sort(positions.reshape(len(rows), -1), axis=1)
+    if (positions[:, 1:] == positions[:, :-1]).any():
+        return None
+    return names.tolist(), merged_block(positions, coefficients)
+
+
+def coefficient_array(values: Any) -> Array:
+    array = table_of(values, log=True)
+    if (array == -np.inf).any():
+        raise InvalidInput("A coefficient must be finite, not -inf. Hard zeros belong in a Factor.")
+    return array
+
+
+def matrix_entries(matrix: Any, names: Sequence[Name] | None) -> tuple[Array, Array, Array, list[Name]]:
+    """Rows, columns and values of the non-zero entries of a square matrix, dense or sparse, and the rows' names."""
+    if hasattr(matrix, "tocoo"):
+        sparse = matrix.tocoo()
+        shape, indices, values = sparse.shape, (sparse.row, sparse.col), coefficient_array(sparse.data)
+    else:
+        dense = coefficient_array(matrix)
+        shape, indices = dense.shape, np.nonzero(np.atleast_1d(dense))
+        values = np.atleast_1d(dense)[indices]
+    if len(shape) != 2 or shape[0] != shape[1]:
+        raise InvalidInput(f"The matrix must be square, but its shape is {shape}.")
+    if names is not None and len(names) != shape[0]:
+        raise InvalidInput(f"The matrix has {shape[0]} rows, but {len(names)} variables are named.")
+    return indices[0].astype(int), indices[1].astype(int), values, list(range(shape[0]) if names is None else names)
+
+
+def moebius(table: Array, *, spins: bool, inverse: bool) -> Array:
+    """Values on {0, 1}ⁿ or {-1, +1}ⁿ to coefficients, or back if `inverse`. Spin coefficients come out times 2ⁿ."""
+    for axis in range(table.ndim):
+        low, high = table.take([0], axis), table.take([1], axis)
+        if spins:
+            halves = (low - high, low + high) if inverse else (low + high, high - low)
+        else:
+            halves = (low, high + low) if inverse else (low, high - low)
+        table = np.concatenate(halves, axis)
+    return table

@@ -1,0 +1,68 @@
+"""The errors and the warning that the package raises."""
+
+import difflib
+from collections.abc import Iterable
+from itertools import islice
+from numbers import Integral, Real
+
+
+class FactorAlgError(Exception):
+    """The base of every error in this package."""
+
+
+class InvalidInput(FactorAlgError, ValueError):
+    """An argument or a file is wrong, or the method cannot take this model."""
+
+
+class UnknownName(InvalidInput, KeyError):
+    """No such variable or state."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class ImpossibleEvidence(FactorAlgError, ValueError):
+    """Every state has weight zero, so there is no distribution to ask about."""
+
+    def __init__(self, message: str = "Z = 0: no state agrees with both the evidence and the model's zeros.") -> None:
+        super().__init__(message)
+
+
+class TooExpensive(FactorAlgError):
+    """The job needs more memory or time than is allowed. `tau` is a width that fits, where one is known."""
+
+    def __init__(
+        self, message: str, width: int | None = None, peak_bytes: int | None = None, tau: int | None = None
+    ) -> None:
+        super().__init__(message)
+        self.width, self.peak_bytes, self.tau = width, peak_bytes, tau
+
+
+class ConvergenceWarning(UserWarning):
+    """An iterative method stopped before it settled."""
+
+
+def unknown(what: str, name: object, known: Iterable[object], where: str = "") -> UnknownName:
+    """The error for a name that is not among `known`, with the nearest one suggested."""
+    spelled = {str(option).lower(): option for option in islice(known, 20_000)}
+    nearest = difflib.get_close_matches(str(name).lower(), spelled, n=1, cutoff=0.5)
+    hint = f" Did you mean {spelled[nearest[0]]!r}?" if nearest else ""
+    listed = ", ".join(repr(option) for option in islice(spelled.values(), 8)) + (", ..." if len(spelled) > 8 else "")
+    return UnknownName(f"Unknown {what} {name!r}{where}.{hint} The choices are: {listed or 'none'}.")
+
+
+def require_choice(what: str, value: object, choices: Iterable[object]) -> None:
+    options = list(choices)
+    if value not in options:
+        raise unknown(what, value, options)
+
+
+def require_count(what: str, value: object, least: int = 1) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < least:
+        raise InvalidInput(f"{what} must be a whole number of at least {least}, not {value!r}.")
+
+
+def require_range(what: str, value: object, low: float, high: float = float("inf")) -> None:
+    if not isinstance(value, Real) or not low <= float(value) < high:
+        below = "finite" if high == float("inf") else f"below {high:g}"
+        raise InvalidInput(f"{what} must be a number, at least {low:g} and {below}, not {value!r}.")

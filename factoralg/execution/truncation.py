@@ -1,0 +1,207 @@
+"""Passes of truncated elimination over one network: records a tape, replays it, and keeps it within memory."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.network import Shape, spread, starts_of
+from factoralg.errors import TooExpensive
+from factoralg.execution import recording, tape
+from factoralg.execution.projections import SQUARES
+from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
+from factoralg.execution.tape import Tape
+from factoralg.planning.truncated import SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan
+from factoralg.runtime.jit import Array, Kernel
+from factoralg.runtime.limits import format_bytes
+from factoralg.runtime.progress import report
+
+
+class OutOfTime(Exception):
+    """The deadline passed in the middle of a pass."""
+
+
+class Truncation:
+    """The shape is a core's. Arrays over entries and states come and go in its layout."""
+
+    def __init__(self, plan: TruncatedPlan, memory: int, deadline: float = math.inf) -> None:
+        shape, elimination = plan._strategy.shape, plan._strategy.elimination
+        self.plan, self._memory, self._deadline, self.passes = plan, memory, deadline, 0
+        self._order, self._positions = elimination.order, elimination.positions
+        self._sorted, self._entries, buckets = _in_order(shape, self._positions)
+        self._states = shape.entries_of(self._order)
+        self._inputs = self._sorted.starts, self._sorted.members, buckets
+        self._compiled = plan.flops + 300 * shape.count > 20_000
+        self._chunk = max(1, int(2e6 / plan._largest))
+
+        count, largest = len(shape.cards), plan._largest
+        steps = 4 * shape.count + 30 * count
+        self._rooms = [steps, steps, steps * min(plan.width + 1, 12), 4 * steps, 64 * largest + 4 * len(self._entries)]
+        self._work = np.empty((WORK_ROWS, 2 * largest + 8))
+        self._tape: Tape = None  # type: ignore[assignment]
+        self._conditional = False
+
+    def _call(self, kernel: Kernel, *arguments: Any) -> Any:
+        if time.monotonic() > self._deadline:
+            raise OutOfTime
+        return (kernel.compiled if self._compiled else kernel)(*arguments)
+
+    def _allocate(self) -> None:
+        steps, tables, scopes, vectors, pool = self._rooms
+        self._tape = None  # type: ignore[assignment]
+        store = max(min(8 * self.plan._entries, (self._memory - self._work.nbytes) / 16), self.plan._largest)
+        self._tape = Tape(
+            self._sorted.state_starts,
+            self._sorted.offsets,
+            np.empty((steps, 8), np.int64),
+            np.empty((tables, 5), np.int64),
+            np.empty(scopes, np.int64),
+            np.empty(vectors),
+            np.empty(0),
+            np.empty(pool),
+            np.empty(int(store)),
+            self._work,
+            np.empty(self.plan._largest, np.uint32),
+        )
+        self._gradients, self._errors = np.empty(pool), np.empty(scopes)
+
+    def record(self, logs: Array, means: Array, form: int, *, judge: int | None = None, tropical: bool = False) -> float:
+        """A pass that chooses its edges by the error of the projection `judge`, under the means. Returns log Z."""
+        self._set(logs, form, tropical)
+        self._conditional, count = False, len(self._order)
+        arguments = self._logs, means[self._states], 2.0**self.plan.tau, (form if judge is None else judge, form), tropical
+        if self._tape is None:
+            self._allocate()
+        while True:
+            recorder = Recorder(
+                np.zeros(8, np.int64),
+                np.full(count, -1),
+                np.full(64, -1),
+                self._errors,
+                np.zeros(count),
+                np.full(count, -1.0),
+                np.empty(count, np.int64),
+                np.empty(len(self._states)),
+            )
+            total = float(logs[-1])
+            try:
+                for low, high in self._chunks(0, count, self._chunk):
+                    total += self._call(recording.record, self._tape, recorder, low, high, self._inputs, *arguments)
+                break
+            except Full:
+                self._rooms = [3 * room if 2 * used > room else room for room, used in zip(self._rooms, recorder.counts)]
+                self._require(16 * int(recorder.counts[POOL]))
+                self._allocate()
+        self._counts, self.discarded = recorder.counts, recorder.discarded[self._positions]
+        stored = self._tape.steps[: self._counts[STEPS], STORED]
+        cuts = [0, *np.flatnonzero(stored == 0)[1:].tolist(), len(stored)]
+        self._segments = list(zip(cuts, cuts[1:]))
+        self._checkpoints: list[Array] = []
+        self._require(self.bytes)
+        return total
+
+    def replay(self, logs: Array, form: int, *, tropical: bool = False) -> float:
+        """A pass with the recorded choices and the current weights. PROBABILITIES needs a tape recorded in it."""
+        self._set(logs, form, tropical)
+        return float(logs[-1]) + self._forward()
+
+    def gradient(self, rate: float = 0.0) -> Array:
+        """Of the last pass's log Z, in every entry. With a `rate`, weights that depend on r move toward the beliefs."""
+        if rate and len(self._tape.weights) < self._counts[USED_WEIGHTS]:
+            self._tape = self._tape._replace(weights=np.empty(self._counts[USED_WEIGHTS]))
+        found, beliefs = np.empty(len(self._entries)), np.ones(len(self._entries) + 1)
+        arguments = self._gradients, found, self._form, self._conditional, rate
+        self._backward(lambda low, high: self._call(tape.rewind, self._tape, low, high, *arguments))
+        self._conditional |= rate > 0
+        beliefs[self._entries] = found
+        return beliefs
+
+    def draw(self, count: int, rng: np.random.Generator, greedy: int = 0) -> tuple[Array, Array]:
+        """States, as states[variable, draw], from the last pass's conditionals, and the log probability of drawing each."""
+        states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
+        draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
+        self._backward(lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, greedy, rng))
+        return states[self._positions], log_chances
+
+    @property
+    def bytes(self) -> int:
+        """What the recorded tape uses, without weights that depend on r."""
+        steps = self._tape.steps[: self._counts[STEPS]]
+        stored = min(len(self._tape.store), self._tape.tables[steps[steps[:, STORED] >= 0, SOURCE], SIZE].sum())
+        pools = (1 + len(self._segments)) * self._counts[POOL]
+        return int(8 * (stored + pools) + self._work.nbytes + max(0, self._counts[:4] @ (64, 40, 16, 8) - (1 << 20)))
+
+    @property
+    def can_reweight(self) -> bool:
+        return bool(self._counts[USED_WEIGHTS]) and self.bytes + 8 * self._counts[USED_WEIGHTS] <= self._memory
+
+    def recorded_plan(self) -> TruncatedPlan:
+        steps, tables, scopes = (part[:used] for part, used in zip(self._tape[2:5], self._counts))
+        peak = self.bytes + 8 * int(self._counts[USED_WEIGHTS]) * self._conditional
+        return self.plan.recorded(steps.copy(), tables.copy(), self._order[scopes], peak)
+
+    def _require(self, needed: int) -> None:
+        if needed > self._memory:
+            tau = max(1, self.plan.tau - math.ceil(math.log2(needed / self._memory)) - 1)
+            raise TooExpensive(
+                f"Truncated elimination at tau={self.plan.tau} needs {format_bytes(needed)} or more; the limit is "
+                f"{format_bytes(self._memory)}. Try tau={tau}, or allow more memory.",
+                self.plan.width,
+                needed,
+                tau,
+            )
+
+    def _set(self, logs: Array, form: int, tropical: bool) -> None:
+        assert form != SQUARES or np.isfinite(logs).all()
+        self._logs, self._form, self._tropical = logs[self._entries], form, tropical
+        self.passes += 1
+
+    def _chunks(self, low: int, high: int, length: int) -> Iterator[tuple[int, int]]:
+        for start in range(low, high, length):
+            report(f"Pass {self.passes} at tau={self.plan.tau}", start / high)
+            yield start, min(start + length, high)
+
+    def _play(self, low: int, high: int) -> float:
+        arguments = self._logs, self._form, self._tropical, self._conditional
+        return sum(self._call(tape.play, self._tape, *part, *arguments) for part in self._chunks(low, high, 8 * self._chunk))
+
+    def _forward(self) -> float:
+        self._checkpoints, total = [], 0.0
+        for segment in self._segments:
+            if segment != self._segments[-1]:
+                self._checkpoints.append(self._tape.pool[: self._counts[POOL]].copy())
+            total += self._play(*segment)
+        return total
+
+    def _backward(self, visit: Callable[[int, int], None]) -> None:
+        if len(self._checkpoints) < len(self._segments) - 1:
+            self._forward()
+        for low, high in reversed(self._segments):
+            if high != self._segments[-1][1]:
+                self._tape.pool[: self._counts[POOL]] = self._checkpoints.pop()
+                self._play(low, high)
+            for end in range(high, low, -8 * self._chunk):
+                visit(max(low, end - 8 * self._chunk), end)
+
+
+def _in_order(shape: Shape, positions: Array) -> tuple[Shape, Array, Array]:
+    """The factors by bucket and with ascending axes, the entry that each new entry was, and the buckets' starts."""
+    members, cards = positions[shape.members], shape.cards[np.argsort(positions)]
+    slots = np.lexsort((members, shape.slot_factors))
+    ascending = Shape(cards, shape.starts, members[slots])
+    entries = np.arange(shape.offsets[-1])
+    within = entries - spread(shape.offsets[:-1], shape.offsets)
+    entries -= within
+    factors = spread(np.arange(shape.count), shape.offsets)
+    for axis in range(int(shape.arities.max())):
+        wide = np.flatnonzero(shape.arities[factors] > axis)
+        slot = shape.starts[factors[wide]] + axis
+        entries[wide] += within[wide] // ascending.strides[slot] % cards[ascending.members[slot]] * shape.strides[slots[slot]]
+    firsts = ascending.members[shape.starts[:-2]]
+    by_bucket = np.lexsort((shape.sizes[:-1], firsts))
+    buckets = starts_of(np.bincount(firsts, minlength=len(cards)))
+    return ascending.select(by_bucket), entries[ascending.entries_of(by_bucket)], buckets

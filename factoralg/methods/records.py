@@ -1,0 +1,309 @@
+"""The records that methods return."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from html import escape
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.core import Core
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name, names_of
+from factoralg.algebra.network import normalized, owners_of, starts_of
+from factoralg.algebra.scalars import log_sum
+from factoralg.errors import InvalidInput, unknown
+from factoralg.planning.plan import Plan
+from factoralg.runtime.jit import Array
+
+EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
+_SHOWN = 12
+
+
+class Marginals(Mapping[Name, Array]):
+    """The probabilities of each variable's states, by name. `exact` says whether they are."""
+
+    def __init__(self, model: Model, flat: Array, exact: bool) -> None:
+        self._model, self._flat, self.exact = model, flat, exact
+
+    @cached_property
+    def _starts(self) -> Array:
+        return starts_of(self._model._cards)
+
+    def __getitem__(self, variable: Name) -> Array:
+        i = self._model._position(variable)
+        return self._flat[..., self._starts[i] : self._starts[i + 1]].copy()
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self._model.variables)
+
+    def __len__(self) -> int:
+        return len(self._model.variables)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Mapping) and self.keys() == other.keys() and all(
+            np.array_equal(self[name], other[name]) for name in self
+        )
+
+    def to_array(self) -> Array:
+        """A row for each variable, in the model's order, padded with zeros to the largest number of states."""
+        rows = owners_of(self._starts)
+        table = np.zeros((*self._flat.shape[:-1], len(self), int(self._model._cards.max(initial=0))))
+        table[..., rows, np.arange(len(rows)) - self._starts[rows]] = self._flat
+        return table
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each variable and a column for each state label; NaN where it has none."""
+        import pandas
+
+        if self._flat.ndim > 1:
+            raise InvalidInput("These marginals are for many rows of evidence. Take one row of the batch first.")
+        rows = [dict(zip(self._model.states[name], self[name])) for name in self]
+        frame = pandas.DataFrame(rows, index=pandas.Index(list(self), name="variable", tupleize_cols=False))
+        frame.attrs["exact"] = self.exact
+        return frame
+
+    def _lines(self) -> list[tuple[str, str]]:
+        if self._flat.ndim > 1:
+            return [(str(name), f"{len(self._flat):,} rows") for name in islice(self, _SHOWN)]
+        lines = [
+            (str(name), "  ".join(f"{s}: {p:.4g}" for s, p in islice(zip(self._model._labels_at(i), self[name]), 20)))
+            for i, name in enumerate(islice(self, _SHOWN))
+        ]
+        return lines + [("...", f"{len(self) - _SHOWN:,} more")] * (len(self) > _SHOWN)
+
+    def __repr__(self) -> str:
+        return as_text("Exact marginals" if self.exact else "Approximate marginals", self._lines())
+
+    def _repr_html_(self) -> str:
+        return as_html("Exact marginals" if self.exact else "Approximate marginals", self._lines())
+
+
+class FactorMarginals(Sequence[Array]):
+    """The joint probabilities of each of `model.factors`, by position or by scope."""
+
+    def __init__(self, model: Model, core: Core, beliefs: Array) -> None:
+        self._model, self._core, self._beliefs = model, core, beliefs
+
+    @cached_property
+    def _flat(self) -> Array:
+        return self._core.entry_marginals(self._beliefs)
+
+    @cached_property
+    def _by_scope(self) -> dict[frozenset[int], int]:
+        return {frozenset(scope): f for f, scope in enumerate(self._core.source.scopes())}
+
+    def __len__(self) -> int:
+        return self._core.source.count
+
+    def __getitem__(self, key: Any) -> Any:
+        shape = self._core.source
+        if isinstance(key, slice):
+            return [self[f] for f in range(len(self))[key]]
+        if isinstance(key, int | np.integer):
+            return shape.table(self._flat, range(len(self))[key]).copy()
+        positions = self._model._positions(key)
+        if (factor := self._by_scope.get(frozenset(positions))) is None:
+            raise unknown("scope", names_of(key), (f.scope for f in self._model.factors), " (fa.joint takes any)")
+        return self[factor].transpose([shape.scope(factor).tolist().index(i) for i in positions])
+
+    def __repr__(self) -> str:
+        return f"<marginals of {len(self):,} factors>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference:
+    """Marginals and log Z from one run.
+
+    `kind` describes `log_z`: "exact", "estimate", "lower bound" or "upper bound". `error` estimates the largest error
+    of a marginal. What a method does not give is None.
+    """
+
+    marginals: Marginals
+    factor_marginals: FactorMarginals | None
+    log_z: float | None
+    kind: str
+    method: Any
+    plan: Plan | None = None
+    converged: bool = True
+    error: float | None = None
+    iterations: int = 1
+
+    @classmethod
+    def of(
+        cls, model: Model, core: Core, beliefs: Array, log_z: float | None, kind: str, method: Any, **details: Any
+    ) -> Any:
+        """From beliefs about the core's entries, or about its states alone."""
+        factors = FactorMarginals(model, core, beliefs) if len(beliefs) == len(core.logs) else None
+        if kind == EXACT:
+            details["error"] = 0.0
+        marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
+        return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
+
+    def _summary(self) -> list[tuple[str, str]]:
+        lines = [("log Z", "not given by this method" if self.log_z is None else f"{self.log_z:.12g} ({self.kind})")]
+        if self.plan is not None:
+            lines.append(("width", str(self.plan.width)))
+        if self.kind != EXACT:
+            estimate = "" if self.error is None else f", largest error about {self.error:.1g}"
+            lines.append(("marginals", f"approximate{estimate}{'' if self.converged else ', NOT converged'}"))
+        return lines
+
+    def __repr__(self) -> str:
+        return as_text(f"Inference by {type(self.method).__name__}", self._summary() + self.marginals._lines())
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Inference by {type(self.method).__name__}", self._summary() + self.marginals._lines())
+
+
+class Approximation(float):
+    """A float that is not exact. `kind` is "estimate", "lower bound" or "upper bound"."""
+
+    kind: str
+
+    def __new__(cls, value: float, kind: str = ESTIMATE) -> Approximation:
+        made = super().__new__(cls, value)
+        made.kind = kind
+        return made
+
+    def __repr__(self) -> str:
+        return f"{float(self)!r} ({self.kind})"
+
+    def __str__(self) -> str:
+        return str(float(self))
+
+
+def labelled(value: float, kind: str) -> float:
+    return float(value) if kind == EXACT else Approximation(value, kind)
+
+
+@dataclass(frozen=True)
+class Bounds:
+    """The true value lies between `lower` and `upper`. For a marginal they are arrays over the states."""
+
+    lower: Any
+    upper: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.lower, self.upper))
+
+    def __and__(self, other: Bounds) -> Bounds:
+        return Bounds(max(self.lower, other.lower), min(self.upper, other.upper))
+
+
+@dataclass(frozen=True)
+class MostProbable:
+    """A state, its log weight, and a bound that no state exceeds. `optimal` is true only where that is proven.
+
+    `energy` is the value of the model's energy, if it was built from one, and otherwise minus the log weight.
+    """
+
+    state: dict[Name, Any]
+    log_weight: float
+    energy: float
+    upper_bound: float
+    optimal: bool
+
+    @staticmethod
+    def of(model: Model, state: Array, upper_bound: float | None) -> MostProbable:
+        """From a state of the core. The bound is None where the state is known to be the best."""
+        indices = model._core.source_state(state)
+        labels = {name: model._labels_at(i)[k] for i, (name, k) in enumerate(zip(model.variables, indices.tolist()))}
+        log_weight = float(model._log_weights(indices))
+        energy = -log_weight
+        if model._is_energy and model._polynomial is not None:
+            scale = float(model._scale)
+            energy = float(model._network.log_weight(indices) / scale if scale else model._polynomial(labels))
+        if upper_bound is None:
+            return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
+        margin = rounding_margin(model._core)
+        proven = log_weight > -math.inf and upper_bound - log_weight <= margin
+        return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound + margin, log_weight), bool(proven))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """Draws, as an array with a column for each variable. It holds the labels, so spins are -1 and +1.
+
+    Unless they are `exact`, weight them by exp(log_weights): the mean weight is an unbiased estimate of Z.
+    """
+
+    indices: Array
+    log_weights: Array
+    exact: bool
+    _model: Model = field(repr=False)
+
+    @property
+    def variables(self) -> tuple[Name, ...]:
+        return self._model.variables
+
+    @property
+    def weights(self) -> Array:
+        """The importance weights, scaled to sum to 1; all 0 if no draw is possible under the model."""
+        top = self.log_weights.max(initial=-np.inf)
+        weights = np.exp(self.log_weights - top) if top > -np.inf else np.zeros(len(self))
+        return weights / max(weights.sum(), 1)
+
+    @property
+    def effective_size(self) -> float:
+        """The number of exact draws that these are worth."""
+        squares = float(np.square(self.weights).sum())
+        return float(len(self)) if self.exact else 1 / squares if squares else 0.0
+
+    @property
+    def log_z(self) -> float:
+        """The log of the mean weight."""
+        return labelled(float(log_sum(self.log_weights)) - math.log(len(self)), EXACT if self.exact else ESTIMATE)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, variable: Name) -> Array:
+        """One variable's draws."""
+        i = self._model._position(variable)
+        labels = self._model._labels_at(i)
+        numeric = all(isinstance(label, int | float) for label in labels)
+        return (np.array(labels) if numeric else np.fromiter(labels, object))[self.indices[:, i]]
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if not self._model._labels:
+            return self.indices.astype(dtype or np.int64)
+        return np.asarray(np.stack([self[name] for name in self.variables], axis=1), dtype)
+
+    def __repr__(self) -> str:
+        quality = "exact" if self.exact else f"weighted, worth {self.effective_size:,.0f}"
+        return f"<Samples: {len(self):,} draws of {len(self.variables):,} variables, {quality}>"
+
+
+def valid_beliefs(core: Core, beliefs: Array) -> Array:
+    """Approximate beliefs about entries, clipped and scaled to be distributions that respect the zeros."""
+    return normalized((np.maximum(beliefs, 0) + 1e-300) * (core.logs > -np.inf), core.shape.offsets)
+
+
+def rounding_margin(core: Core) -> float:
+    """More than the rounding error of a log weight or log Z that was summed from this core."""
+    sizes = np.maximum.reduceat(np.abs(np.where(core.logs > -np.inf, core.logs, 0)), core.shape.offsets[:-1])
+    return float(4e-15 * (sizes.sum() + core.shape.count) * math.log2(core.shape.count + 8))
+
+
+def as_text(title: str, lines: list[tuple[str, str]]) -> str:
+    width = max((len(key) for key, _ in lines), default=0)
+    return "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in lines)])
+
+
+def as_html(title: str, lines: Sequence[Sequence[str]]) -> str:
+    rows = "".join(f"<tr>{''.join(f'<td>{escape(text)}</td>' for text in line)}</tr>" for line in lines)
+    return f"<table><caption>{escape(title)}</caption>{rows}</table>"
+
+
+def log_range(logs: Array) -> float:
+    """No sum of some of the finite logs is larger than this in size."""
+    return float(np.abs(logs[logs > -np.inf]).sum())

@@ -1,0 +1,1 @@
+"""From shapes alone to a plan: elimination orders, contraction trees, slicing, memory and cost."""

@@ -1,0 +1,140 @@
+"""A model's graph, and the cliques that an elimination order makes in it."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from factoralg.algebra.network import Shape, owners_of, ranges, starts_of
+from factoralg.runtime.jit import Array, kernel
+
+
+@dataclass(frozen=True, eq=False)
+class Graph:
+    """Variables that share a factor are neighbours. Each list of neighbours runs from low degree to high."""
+
+    starts: Array
+    neighbours: Array
+    bits: Array
+
+    @staticmethod
+    def of(shape: Shape) -> Graph:
+        count, factors = len(shape.cards), shape.slot_factors
+        arities = shape.arities[factors]
+        tails, heads = np.repeat(shape.members, arities), shape.members[ranges(shape.starts[factors], arities)]
+        pairs = np.sort((tails * count + heads)[tails != heads])
+        tails, heads = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(count, 1))
+        degrees = np.bincount(tails, minlength=count)
+        by_degree = np.argsort(tails * count + degrees[heads], kind="stable")
+        return Graph(starts_of(degrees), heads[by_degree], np.log2(shape.cards))
+
+    @property
+    def size(self) -> int:
+        return len(self.bits) + len(self.neighbours)
+
+    def edges(self) -> Array:
+        tails = owners_of(self.starts)
+        return np.stack([tails, self.neighbours], 1)[tails < self.neighbours]
+
+    def eliminate(self, order: Array) -> Elimination:
+        parents, bits = _eliminate.sized(60 * self.size)(self.starts, self.neighbours, self.bits, order)
+        return Elimination(self, order, parents, bits)
+
+
+@dataclass(frozen=True, eq=False)
+class Elimination:
+    """For the variable at each position of the order: log2 of its clique's table, and the position that receives its
+    message, or -1."""
+
+    graph: Graph
+    order: Array
+    parents: Array
+    bits: Array
+
+    @cached_property
+    def width(self) -> int:
+        return whole_bits(self.bits.max(initial=0))
+
+    @cached_property
+    def log_entries(self) -> float:
+        """log2 of the entries of all cliques."""
+        top = self.bits.max(initial=0)
+        return float(top + np.log2(max(1, np.exp2(self.bits - top).sum())))
+
+    @cached_property
+    def score(self) -> float:
+        """Lower is better. The largest clique counts extra, because it sets the memory and the τ that is exact."""
+        return float(np.logaddexp2(self.log_entries, self.bits.max(initial=0) + 6))
+
+    @cached_property
+    def positions(self) -> Array:
+        return np.argsort(self.order)
+
+    def cliques(self) -> list[list[int]]:
+        """The positions in each position's clique, ascending."""
+        starts, later = self.graph.starts.tolist(), self.positions[self.graph.neighbours].tolist()
+        sets = [{j for j in later[starts[v] : starts[v + 1]] if j > i} for i, v in enumerate(self.order.tolist())]
+        for i, parent in enumerate(self.parents.tolist()):
+            if parent >= 0:
+                sets[parent] |= sets[i] - {parent}
+        return [[i, *sorted(rest)] for i, rest in enumerate(sets)]
+
+
+def whole_bits(bits: float) -> int:
+    return math.ceil(bits - 1e-6)
+
+
+@kernel
+def _eliminate(starts: Array, neighbours: Array, bits: Array, order: Array) -> tuple[Array, Array]:
+    """The elimination tree and clique sizes in nearly linear time, however wide the cliques are.
+
+    The cliques that hold a variable form a subtree. Its bits are added at each earlier neighbour and taken off where
+    two consecutive ones meet, so that summing up the tree counts it once in every clique of that subtree.
+    """
+    count = len(order)
+    position, parent, link = np.full(count, -1), np.full(count, -1), np.full(count, -1)
+    for i in range(count):
+        position[order[i]] = i
+    for i in range(count):
+        for edge in range(starts[order[i]], starts[order[i] + 1]):
+            j = position[neighbours[edge]]
+            while 0 <= j < i:
+                above = link[j]
+                link[j] = i
+                if above < 0:
+                    parent[j] = i
+                j = above
+
+    descendants, free, postorder = np.full(count, 1), np.full(count + 1, 0), np.full(count, 0)
+    for i in range(count):
+        if parent[i] >= 0:
+            descendants[parent[i]] += descendants[i]
+    for i in range(count - 1, -1, -1):
+        free[i] = free[parent[i]]
+        free[parent[i]] += descendants[i]
+        postorder[free[i] + descendants[i] - 1] = i
+
+    total, previous = np.zeros(count), np.full(count, -1)
+    for i in range(count):
+        link[i] = i
+    for j in postorder:
+        for edge in range(starts[order[j]], starts[order[j] + 1]):
+            i = position[neighbours[edge]]
+            if i > j:
+                total[j] += bits[order[i]]
+                meeting = previous[i]
+                if meeting >= 0:
+                    while link[meeting] != meeting:
+                        link[meeting] = link[link[meeting]]
+                        meeting = link[meeting]
+                    total[meeting] -= bits[order[i]]
+                previous[i] = j
+        if previous[j] < 0:
+            total[j] += bits[order[j]]
+        if parent[j] >= 0:
+            total[parent[j]] += total[j] - bits[order[j]]
+            link[j] = parent[j]
+    return parent, total

@@ -1,0 +1,199 @@
+"""Plans: numbered steps over earlier results, with their cost. A plan holds no numbers of the model."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from heapq import nlargest
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.names import Name
+from factoralg.planning.junction import JunctionTree
+from factoralg.planning.schedule import Program
+from factoralg.planning.search import Strategy
+from factoralg.planning.tree import Tree
+from factoralg.runtime.limits import format_bytes
+
+Scope = tuple[Name, ...]
+
+
+@dataclass(frozen=True)
+class Step:
+    """Makes table `result` from earlier tables. The plan's inputs are numbered first.
+
+    A step of kind "einsum" is its equation. A "projection" splits one table in two, numbered `result` and
+    `result + 1`, and neither holds both ends of `edge`.
+    """
+
+    kind: str
+    operands: tuple[int, ...]
+    result: int
+    equation: str
+    scope: Scope
+    size: int
+    flops: int
+    edge: tuple[Name, Name] | None = None
+
+
+def equation_of(inputs: Sequence[Sequence[Any]], outputs: Sequence[Sequence[Any]]) -> str:
+    from opt_einsum import get_symbol
+
+    letters: dict[Any, str] = {}
+    sides = (
+        ",".join("".join(letters.setdefault(axis, get_symbol(len(letters))) for axis in axes) for axes in side)
+        for side in (inputs, outputs)
+    )
+    return "->".join(sides)
+
+
+class Plan:
+    """What a run costs and does. Printing it gives the cost table.
+
+    `width` is log2 of the largest clique's table, rounded up. `flops` counts the multiply-adds of one pass up.
+    `peak_bytes` is for a pass up and down. A plan that is not `exact` approximates its model.
+    """
+
+    width: int
+    flops: int
+    peak_bytes: int
+    exact: bool
+    order: Scope
+    steps: Sequence[Step]
+
+    def _rows(self) -> list[tuple[str, str]]:
+        return [
+            ("width", str(self.width)),
+            ("flops", format_count(self.flops)),
+            ("peak memory", format_bytes(self.peak_bytes)),
+            ("steps", f"{len(self.steps):,}"),
+        ]
+
+    def costliest(self, count: int = 5) -> list[Step]:
+        return nlargest(count, self.steps, key=lambda step: step.flops)
+
+    def __str__(self) -> str:
+        lines = ["Exact plan" if self.exact else "Approximate plan", *(f"  {k:<12} {v}" for k, v in self._rows())]
+        if self.steps:
+            lines.append(f"  {'costliest':<12} {'flops':<10} {'entries':<10} equation")
+        for step in self.costliest():
+            equation = step.equation if len(step.equation) <= 80 else f"{step.equation[:77]}..."
+            counts = f"{format_count(step.flops):<10} {format_count(step.size):<10}"
+            lines.append(f"  {f'#{step.result}':<12} {counts} {equation}")
+        return "\n".join(lines)
+
+    def __repr__(self) -> str:
+        cost = f"width {self.width}, {format_count(self.flops)} flops, {format_bytes(self.peak_bytes)}"
+        return f"<Plan: {'exact' if self.exact else 'approximate'}, {cost}>"
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(str(self))
+
+
+class ContractionPlan(Plan):
+    """A plan in which every step is an einsum of two tables. It runs once for each state of the `sliced` variables."""
+
+    def __init__(self, strategy: Strategy, tree: Tree, segment: float, names: Sequence[Name]) -> None:
+        self._strategy, self._names, self._segment = strategy, names, segment
+        self._tree = tree
+        self._sliced = np.flatnonzero(tree.shape.cards != strategy.shape.cards)
+        self.exact = True
+        self.width = strategy.width
+        self.slices = int(np.prod(strategy.shape.cards[self._sliced].astype(object)))
+        self.flops = self.slices * sum(map(int, np.rint(np.exp2(np.sort(tree.union_bits))).tolist()))
+
+    @cached_property
+    def _up(self) -> Program:
+        return Program.of(self._tree.laid_out(), down=False)
+
+    @cached_property
+    def _down(self) -> Program:
+        return Program.of(self._tree.laid_out(), down=True, segment=self._segment)
+
+    @cached_property
+    def peak_bytes(self) -> int:  # type: ignore[override]
+        if self._tree.tables.bits.max() > 40:  # beyond any arena, whose places are 64-bit integers
+            return 8 * int(np.exp2(self._tree.tables.bits).sum() + 2.0**self._tree.largest_bits)
+        return 8 * self._down.working + input_bytes(float(np.exp2(self._strategy.shape.bits).sum()))
+
+    @property
+    def seconds(self) -> float:
+        """A rough prediction for one core."""
+        return 1e-9 * self.slices * (self._tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self._tree))
+
+    @property
+    def sliced(self) -> Scope:
+        return self._named(self._sliced)
+
+    @cached_property
+    def order(self) -> Scope:  # type: ignore[override]
+        return self._named(self._strategy.elimination.order)
+
+    @cached_property
+    def junction_tree(self) -> JunctionTree:
+        return JunctionTree.of(self._strategy.elimination, self._names)
+
+    @cached_property
+    def inputs(self) -> tuple[Scope, ...]:
+        """The scope of each input table."""
+        return tuple(map(self._named, self._tree.shape.scopes()))
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        tree = self._tree
+        scopes, sizes = tree.tables.scopes(), np.rint(np.exp2(tree.tables.bits)).tolist()
+        flops = np.rint(np.exp2(tree.union_bits)).tolist()
+        return tuple(
+            Step(
+                "einsum",
+                (first, second),
+                node,
+                equation_of([scopes[first], scopes[second]], [scopes[node]]),
+                self._named(scopes[node]),
+                int(sizes[node]),
+                int(flops[node - tree.shape.count]) * self.slices,
+            )
+            for node, (first, second) in enumerate(tree.children.tolist(), tree.shape.count)
+        )
+
+    def to_einsum(self) -> tuple[str, list[tuple[int, ...]]]:
+        """The equation and path for `opt_einsum.contract(equation, *operands, optimize=path)`, which gives Z."""
+        waiting, path = list(range(self._tree.shape.count)), []
+        for node, pair in enumerate(self._tree.children.tolist(), len(waiting)):
+            path.append(tuple(sorted(map(waiting.index, pair))))
+            del waiting[path[-1][1]], waiting[path[-1][0]]
+            waiting.append(node)
+        return equation_of(self._tree.shape.scopes(), [()]), path or [(0,)]
+
+    def _named(self, variables: Any) -> Scope:
+        return tuple(self._names[v] for v in variables)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = [*super()._rows(), ("time", f"about {format_seconds(self.seconds)} on one core")]
+        if self._segment < np.inf:
+            rows.append(("recomputes", "between checkpoints"))
+        if self.slices > 1:
+            rows.append(("slices", f"{self.slices:,}, over {len(self._sliced)} variables"))
+        return rows
+
+
+def input_bytes(entries: float) -> int:
+    """A run holds several copies of the model's own tables. Like all fixed overhead, the first MiB is not counted."""
+    return max(0, int(56 * entries) - (1 << 20))
+
+
+def slice_cost(tree: Tree) -> float:
+    """Nanoseconds of overhead for each run of a tree."""
+    return 5e4 + 300.0 * len(tree.children)
+
+
+def format_count(count: int) -> str:
+    return f"{count:,}" if count < 10**6 else f"{count:.2e}" if count < 10**300 else f"2^{count.bit_length() - 1}"
+
+
+def format_seconds(seconds: float) -> str:
+    units = (("years", 3.156e7), ("days", 86400), ("hours", 3600), ("minutes", 60), ("s", 0.5))
+    unit, length = next(((u, max(n, 1)) for u, n in units if seconds >= 2 * n), ("ms", 1e-3))
+    return f"{seconds / length:.3g} {unit}"

@@ -1,0 +1,181 @@
+"""Turns a tree into a program: strides for every step, and a place in one arena for every table."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from factoralg.planning.tree import Tree
+from factoralg.runtime.jit import Array, kernel, tight
+
+# Columns of an operation. Going up, OUT is the result. Going down, it is the result's gradient.
+DOWN, STEP, FIRST, SECOND, OUT, FIRST_GRADIENT, SECOND_GRADIENT = range(7)
+# A step's contraction and the two that reverse it: the columns of the operation that hold the two operands and the
+# result, then the columns of `Program.axes` that hold their strides.
+WAYS = np.array(
+    [(FIRST, SECOND, OUT, 1, 2, 3), (OUT, SECOND, FIRST_GRADIENT, 3, 2, 1), (OUT, FIRST, SECOND_GRADIENT, 3, 1, 2)]
+)
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """The arena holds the factors, then their gradients, then `working` entries that the operations share."""
+
+    tree: Tree
+    operations: Array
+    working: int
+
+    @staticmethod
+    def of(tree: Tree, *, down: bool, segment: float = np.inf) -> Program:
+        """With `down`, at most about `segment` entries are stored between checkpoints; the rest are recomputed."""
+        sizes, leaves = tree.tables.sizes, tree.shape.count
+        stored = np.cumsum(sizes[leaves:][::-1], dtype=float)[::-1]
+        segments = (stored // segment).astype(np.int64) if down else np.zeros(len(stored), np.int64)
+        schedule = _schedule.sized(100 * leaves)
+        operations, working = schedule(tree.children, sizes, tree.shape.offsets, segments, down)
+        return Program(tree, operations, int(working))
+
+    @property
+    def inputs(self) -> int:
+        return int(self.tree.shape.offsets[-1])
+
+    @property
+    def size(self) -> int:
+        return 2 * self.inputs + self.working
+
+    @cached_property
+    def phases(self) -> list[tuple[bool, int, int]]:
+        """The runs of operations that go the same way: whether it is down, and the range."""
+        ways = self.operations[:, DOWN]
+        cuts = [*np.flatnonzero(np.diff(ways, prepend=-1)).tolist(), len(ways)]
+        return [(bool(ways[low]), low, high) for low, high in zip(cuts, cuts[1:])]
+
+    @cached_property
+    def costs(self) -> Array:
+        """Predicted nanoseconds for each operation."""
+        return self.tree.costs[self.operations[:, STEP]] * (1 + self.operations[:, DOWN]) / 3
+
+    @cached_property
+    def axes(self) -> tuple[Array, Array]:
+        """Starts by step, and a row for each variable of a step: its states, its stride in the first operand, in the
+        second and in the result (0 where it is absent), and its number."""
+        tables = self.tree.tables
+        axes = _axes.sized(10 * len(tables.members))
+        return axes(self.tree.children, tables.starts, tables.members, tables.strides, tables.cards)
+
+
+@kernel
+def _axes(children: Array, starts: Array, members: Array, strides: Array, cards: Array) -> tuple[Array, Array]:
+    steps = len(children)
+    firsts, rows, end = np.full(steps + 1, 0), np.zeros((len(members), 5), np.int64), 0
+    row_of = np.full(len(cards), -1)
+    for step in range(steps):
+        for column in range(3):
+            node = children[step, column] if column < 2 else steps + 1 + step
+            for slot in range(starts[node], starts[node + 1]):
+                variable = members[slot]
+                if cards[variable] > 1:
+                    if row_of[variable] < firsts[step]:
+                        row_of[variable], rows[end, 0], rows[end, 4] = end, cards[variable], variable
+                        end += 1
+                    rows[row_of[variable], 1 + column] = strides[slot]
+        firsts[step + 1] = end
+    return firsts, rows[:end].copy()
+
+
+# Row 0 of `holes` has the number of rows in use and the top of the arena. The others are free ranges, in order.
+@tight
+def _take(holes: Array, size: int) -> int:
+    """The best-fitting hole, or else the top."""
+    count, best = holes[0, 0], 0
+    for i in range(1, count):
+        room = holes[i, 1] - holes[i, 0]
+        if room >= size and (best == 0 or room < holes[best, 1] - holes[best, 0]):
+            best = i
+    if best == 0:
+        if count == 1 or holes[count - 1, 1] < holes[0, 1]:
+            holes[0, 1] += size
+            return holes[0, 1] - size
+        best = count - 1
+        holes[0, 1] = holes[best, 1] = holes[best, 0] + size
+    place = holes[best, 0]
+    holes[best, 0] += size
+    if holes[best, 0] == holes[best, 1]:
+        _remove(holes, best)
+    return place
+
+
+@tight
+def _remove(holes: Array, row: int) -> None:
+    holes[0, 0] -= 1
+    for i in range(row, holes[0, 0]):
+        holes[i, 0], holes[i, 1] = holes[i + 1, 0], holes[i + 1, 1]
+
+
+@tight
+def _release(holes: Array, place: int, size: int) -> None:
+    row = holes[0, 0]
+    holes[0, 0] += 1
+    while row > 1 and holes[row - 1, 0] > place:
+        holes[row, 0], holes[row, 1] = holes[row - 1, 0], holes[row - 1, 1]
+        row -= 1
+    holes[row, 0], holes[row, 1] = place, place + size
+    for upper in (row + 1, row):
+        if 1 < upper < holes[0, 0] and holes[upper - 1, 1] == holes[upper, 0]:
+            holes[upper - 1, 1] = holes[upper, 1]
+            _remove(holes, upper)
+
+
+@kernel
+def _schedule(children: Array, sizes: Array, offsets: Array, segments: Array, down: bool) -> tuple[Array, int]:
+    """`segments` counts down to 0 along the steps. A table that crosses between segments is a checkpoint."""
+    steps = len(children)
+    leaves, inputs = steps + 1, offsets[-1]
+    places, gradients, crosses = np.full(leaves + steps, 0), np.full(leaves + steps, 0), np.full(leaves + steps, 1)
+    for leaf in range(leaves):
+        places[leaf], gradients[leaf] = offsets[leaf], inputs + offsets[leaf]
+    for step in range(steps):
+        for child in children[step]:
+            if child >= leaves and segments[child - leaves] == segments[step]:
+                crosses[child] = 0
+    holes = np.zeros((2 * steps + 4, 2), np.int64)
+    holes[0, 0], holes[0, 1] = 1, 2 * inputs
+    operations, count = np.zeros((3 * steps, 7), np.int64), 0
+
+    low, high, first_pass = 0, steps, True
+    while high:
+        for step in range(low, high):
+            node = leaves + step
+            if first_pass or not crosses[node]:
+                places[node] = _take(holes, sizes[node])
+                row, count = operations[count], count + 1
+                row[STEP], row[OUT] = step, places[node]
+                for side in range(2):
+                    child = children[step, side]
+                    row[FIRST + side] = places[child]
+                    if first_pass and not crosses[child] and (segments[step] > 0 or not down):
+                        _release(holes, places[child], sizes[child])
+        if not down:
+            break
+        if first_pass:
+            gradients[-1], first_pass = places[-1], False
+        segment = segments[high - 1]
+        while high and segments[high - 1] == segment:
+            high -= 1
+            row, count = operations[count], count + 1
+            row[DOWN], row[STEP], row[OUT] = 1, high, gradients[leaves + high]
+            for side in range(2):
+                child = children[high, side]
+                if child >= leaves:
+                    gradients[child] = _take(holes, sizes[child])
+                row[FIRST + side], row[FIRST_GRADIENT + side] = places[child], gradients[child]
+            _release(holes, gradients[leaves + high], sizes[leaves + high])
+            for child in children[high]:
+                if child >= leaves:
+                    _release(holes, places[child], sizes[child])
+        low = high
+        while low and segments[low - 1] == segments[high - 1]:
+            low -= 1
+    return operations[:count].copy(), holes[0, 1] - 2 * inputs

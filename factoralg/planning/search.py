@@ -1,0 +1,117 @@
+"""Finds a cheap order and tree, and stops when planning would cost more than it can save.
+
+Effort is counted in predicted nanoseconds, never read from a clock, so the same shape always gets the same plan.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from factoralg.algebra.network import Shape
+from factoralg.planning import orders
+from factoralg.planning.elimination import Elimination, Graph, whole_bits
+from factoralg.planning.tree import Tree
+from factoralg.runtime.jit import Array
+from factoralg.runtime.progress import report
+
+SECOND = 1e9
+ORDER_EFFORT = 1 * SECOND
+ANNEALING_EFFORT = 20 * SECOND
+# No search brings a tree from this width down to one that can run.
+HOPELESS_WIDTH = 64
+
+
+@dataclass(frozen=True, eq=False)
+class Strategy:
+    """An elimination order, and the tree that it came from if it was found by annealing."""
+
+    shape: Shape
+    elimination: Elimination
+    annealed: Tree | None = None
+
+    @staticmethod
+    def given(shape: Shape, order: Array) -> Strategy:
+        return Strategy(shape, Graph.of(shape).eliminate(order))
+
+    @property
+    def width(self) -> int:
+        return max(self.elimination.width, whole_bits(self.annealed.largest_bits) if self.annealed else 0)
+
+    @property
+    def cost(self) -> float:
+        """Predicted nanoseconds, known without building the tree."""
+        return self.annealed.cost if self.annealed else 2.0 ** min(self.elimination.log_entries, 900)
+
+    @cached_property
+    def tree(self) -> Tree:
+        """Its steps are fused as far as that pays, and no table is larger than the largest clique."""
+        if self.annealed:
+            return self.annealed
+        tree = Tree.following(self.shape, self.elimination)
+        sweeps = int(min(0.03 * tree.cost / tree.sweep_cost(), SECOND / tree.sweep_cost(), 200))
+        if sweeps < 4 or self.width > HOPELESS_WIDTH:
+            return tree
+        fused = tree.rotated(np.geomspace(15, 500, max(sweeps, 12)), self.elimination.bits.max())
+        return min(tree, fused, key=lambda option: option.cost)
+
+
+def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECOND) -> Strategy:
+    """The cheapest strategy found. With `tau`, one within that width wins, and the effort is in proportion to 2^τ."""
+    graph = Graph.of(shape)
+    worth = math.inf if tau is None else 100.0 * len(graph.bits) * 2.0 ** min(tau, 100)
+    best = Strategy(shape, _best_order(graph, worth, tau))
+    if best.width > HOPELESS_WIDTH or min(best.cost, worth) < 0.2 * SECOND:
+        return best
+
+    spent, effort, seed = 0.0, 0.04 * SECOND, 1
+    tree = best.tree
+    while spent + effort < min(ANNEALING_EFFORT, 0.3 * tree.cost, 0.1 * worth):
+        # Later rounds gain less, so they are spent only on a job that is coming within reach.
+        if tree.cost > patience * max(3, 1e4 * (0.1 * SECOND / effort) ** 2):
+            break
+        report("Planning", spent / ANNEALING_EFFORT)
+        sweeps = int(effort / tree.sweep_cost())
+        if sweeps >= 50:
+            coldness = np.append(np.geomspace(2.5 if seed % 2 else 4, 14, sweeps), np.geomspace(14, 200, sweeps // 20))
+            trial = tree.rotated(coldness, tree.largest_bits + 2, seed)
+            if trial.cost < tree.cost:
+                tree = trial
+                found = Strategy(shape, graph.eliminate(tree.order()), tree)
+                # Its order is a by-product and may be wider, so a small gain is not worth the change.
+                gains = best.annealed is not None or tree.cost < 0.6 * best.tree.cost
+                if gains and (tau is None or found.width <= tau or best.width > tau):
+                    best = found
+        spent, effort, seed = spent + effort, min(1.5 * effort, 3 * SECOND), seed + 1
+    return best
+
+
+def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:
+    def rank(elimination: Elimination) -> tuple[bool, float]:
+        return tau is not None and elimination.width > tau, round(elimination.score, 6)
+
+    count = len(graph.bits)
+    best = graph.eliminate(np.arange(count))
+    if best.bits.sum() < graph.bits.sum() + graph.bits[graph.edges()].min(axis=1).sum() + 1e-6:
+        return best  # no fill-in
+    for order in _sweeps(graph, range(3)):
+        best = min(best, graph.eliminate(order), key=rank)
+    spent, seed, work = 0.0, 0, float(np.minimum(best.bits, HOPELESS_WIDTH) @ best.bits)
+    while seed < 2 or spent < min(ORDER_EFFORT, 0.05 * 2.0 ** min(best.log_entries, 900), 0.03 * worth):
+        order, work = orders.min_fill(graph, seed, min(best.score, 2 * HOPELESS_WIDTH), work)
+        candidates = [order, *_sweeps(graph, [seed] if seed % 8 == 7 else [])]
+        best = min(best, *map(graph.eliminate, candidates), key=rank)
+        spent, seed = spent + 5.0 * work + 1e5 * len(candidates), seed + 1
+        if best.width > 2 * HOPELESS_WIDTH:
+            break
+    return best
+
+
+def _sweeps(graph: Graph, seeds: range | list[int]) -> Iterator[Array]:
+    for seed in seeds:
+        order = orders.sweep(graph, seed)
+        yield from (order, order[::-1].copy(), orders.chessboard(graph, order, 0), orders.chessboard(graph, order, 1))

@@ -1,0 +1,89 @@
+"""The plan of truncated elimination. Shapes give limits on its cost; its steps depend on the numbers."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from factoralg.algebra.names import Name
+from factoralg.planning.elimination import whole_bits
+from factoralg.planning.plan import Plan, Step, equation_of
+from factoralg.planning.search import Strategy
+from factoralg.runtime.jit import Array
+
+# Scratch tables of a pass.
+WORK_ROWS = 9
+# The kinds of step on a tape, and the columns of its steps and tables.
+LOAD, ADD, EXPAND, SPLIT, SUM = range(5)
+KIND, SOURCE, TARGET, OTHER, AXIS, STORED, VECTORS, WEIGHTS = range(8)
+SCOPE, ARITY, SIZE, PLACE, NEXT = range(5)
+
+
+class TruncatedPlan(Plan):
+    """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
+
+    def __init__(self, strategy: Strategy, tau: int, names: Sequence[Name], memory: int) -> None:
+        self._strategy, self._names, self.tau, self.exact = strategy, names, tau, False
+        shape, elimination = strategy.shape, strategy.elimination
+        sizes = np.exp2(np.minimum(elimination.bits, np.maximum(tau, elimination.graph.bits[elimination.order])))
+        self._entries = float(sizes.sum()) + int(shape.offsets[-1])
+        self._largest = int(max(math.ceil(sizes.max()), shape.sizes.max()))
+        self.width = whole_bits(math.log2(sizes.max()))
+        # A bucket that must be cut holds several tables, and each is halved again and again.
+        tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
+        self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
+        self._least_bytes = int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
+        self.peak_bytes = max(min(16 * self.flops + 3000 * shape.count, memory), self._least_bytes)
+        self._tape: tuple[Array, Array, Array] | None = None
+
+    def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:
+        ran = copy.copy(self)
+        ran.__dict__.pop("steps", None)
+        ran._tape, ran.peak_bytes = (steps, tables, scopes), peak_bytes
+        ran.flops = int(tables[steps[steps[:, KIND] != LOAD][:, [SOURCE, TARGET]], SIZE].max(axis=1).sum())
+        return ran
+
+    @cached_property
+    def order(self) -> tuple[Name, ...]:  # type: ignore[override]
+        return tuple(self._names[v] for v in self._strategy.elimination.order.tolist())
+
+    @cached_property
+    def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
+        if self._tape is None:
+            return ()
+        rows, tables, scopes = (part.tolist() for part in self._tape)
+        names = [tuple(self._names[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
+        steps, result = [], self._strategy.shape.count
+        latest: dict[int, tuple[int, tuple[Name, ...]]] = {}  # the number and scope of what each place holds
+        for kind, source, target, other, axis, *_ in rows:
+            if kind in (LOAD, EXPAND):
+                latest[target] = (axis, names[target]) if kind == LOAD else latest[source]
+                continue
+            used = [latest[source], latest[target]] if kind == ADD else [latest[source]]
+            present = {name for _, scope in used for name in scope}
+            made = [tuple(n for n in names[target] if n in present), *([names[other]] if kind == SPLIT else [])]
+            steps.append(
+                Step(
+                    "projection" if kind == SPLIT else "einsum",
+                    tuple(number for number, _ in used),
+                    result,
+                    equation_of([scope for _, scope in used], made),
+                    made[0],
+                    tables[target][SIZE],
+                    max(tables[source][SIZE], tables[target][SIZE]),
+                    (names[source][0], names[source][axis]) if kind == SPLIT else None,
+                )
+            )
+            for table, scope in zip((target, other), made):
+                latest[table], result = (result, scope), result + 1
+        return tuple(steps)
+
+    def _rows(self) -> list[tuple[str, str]]:
+        rows = super()._rows()
+        if self._tape is None:
+            return [rows[0], *((key, f"at most {value}") for key, value in rows[1:3]), ("steps", "chosen by each pass")]
+        return [*rows, ("projections", f"{int((self._tape[0][:, KIND] == SPLIT).sum()):,}")]

@@ -1,0 +1,1 @@
+"""What every layer needs of the machine: compilation, memory, threads and progress."""
