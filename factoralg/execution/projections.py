@@ -81,20 +81,6 @@ def split(form: int, t: Array, wa: Array, wj: Array, u: Array, v: Array, size: i
             row = _row(v, j, size)
             for r in range(size):
                 row[r] = row[r] - common[r] if common[r] > -np.inf else 0.0
-        if form == PROBABILITIES and GAUGE:
-            fill(common, 0.0)
-            for j in range(j_count):
-                row, share = _row(v, j, size), _row(work[2], j, size)
-                for r in range(size):
-                    common[r] += share[r] * row[r] if share[r] > 0 else 0.0
-            for j in range(j_count):
-                row = _row(v, j, size)
-                for r in range(size):
-                    row[r] -= common[r]
-            for a in range(a_count):
-                row = _row(u, a, size)
-                for r in range(size):
-                    row[r] += common[r]
         return
     # With zeros, u is the mean of the finite entries, and a row where it is -inf has no say in v.
     sign = 1.0 if form == UPPER else -1.0
@@ -117,8 +103,6 @@ def split(form: int, t: Array, wa: Array, wj: Array, u: Array, v: Array, size: i
     for i in range(len(v) if form == LOWER else 0):
         v[i] = -v[i] if v[i] > -np.inf else 0.0
 
-import os
-GAUGE = int(os.environ.get("GAUGE", 0))
 
 @fused
 def unsplit(form: int, gt: Array, wa: Array, wj: Array, gu: Array, gv: Array, size: int, work: Array) -> None:
@@ -196,7 +180,7 @@ def reweight(
         _sum_rows(_row(a_now, a, size), joint[a * j_count * size :], j_count)
     _target(a_target, gu, a_now, a_count, rate, totals)
     _target(j_target, gv, j_now, j_count, rate, totals)
-    for sweep in range(2 * SWEEPS):
+    for sweep in range(4):
         on_j = sweep % 2 == 1
         count, others, step = (j_count, a_count, j_count) if on_j else (a_count, j_count, 1)
         weights, target = (new_wj, j_target) if on_j else (new_wa, a_target)
@@ -217,7 +201,6 @@ def reweight(
     _normalize(new_wa, a_count, totals)
     _normalize(new_wj, j_count, totals)
 
-SWEEPS = int(os.environ.get("SWEEPS", 2))
 
 @tight
 def _product(out: Array, scope: Array, state_starts: Array, means: Array) -> None:
@@ -263,7 +246,7 @@ def _spread_along(values: Array, weights: Array, means: Array, inner: int) -> fl
 
 @fused
 def squared_errors(t: Array, scope: Array, state_starts: Array, means: Array, errors: Array, work: Array) -> None:
-    """For each later axis j, the mean squared error of deleting its edge to the first axis. Zeros count as -40."""
+    """For each later axis j, the mean squared error of deleting its edge to the first axis."""
     a_means = means[state_starts[scope[0]] : state_starts[scope[0] + 1]]
     size = len(t) // len(a_means)
     weights, centre, deviation = work[0][:size], work[1][:size], work[2][:size]
@@ -316,7 +299,7 @@ def fit_weights(t: Array, scope: Array, state_starts: Array, means: Array, weigh
     exponentiate(tilted)
     for variable in scope:
         fill(weights[state_starts[variable] : state_starts[variable + 1]], 1.0)
-    for _ in range(FIT):
+    for _ in range(3):
         inner = len(t)
         for variable in scope:
             first, count = state_starts[variable], state_starts[variable + 1] - state_starts[variable]
@@ -331,7 +314,6 @@ def fit_weights(t: Array, scope: Array, state_starts: Array, means: Array, weigh
             for state in range(first, first + count):
                 weights[state] = weights[state] / (total + 1e-300) + _FLOOR
 
-FIT = int(os.environ.get("FIT", 3))
 
 @summing
 def dependence(tilted: Array, scope: Array, state_starts: Array, errors: Array, work: Array) -> None:

@@ -5,6 +5,7 @@ as they are needed; the gradient of a table takes the same place in a second poo
 `store`, which starts over at each checkpoint.
 """
 
+import math
 from typing import NamedTuple
 
 import numpy as np
@@ -14,6 +15,10 @@ from factoralg.execution.projections import PROBABILITIES, log_mean, reweight, s
 from factoralg.execution.weighing import locate
 from factoralg.planning.truncated import ARITY, AXIS, EXPAND, KIND, LOAD, OTHER, PLACE, SCOPE, SIZE, SOURCE, SPLIT, STORED, SUM, TARGET, VECTORS, WEIGHTS
 from factoralg.runtime.jit import Array, fused, inlined, kernel, tight
+
+# Ways to draw states.
+INDEPENDENT, STRATIFIED, GREEDY_FIRST = range(3)
+_GOLDEN = (math.sqrt(5) - 1) / 2
 
 
 class Tape(NamedTuple):
@@ -190,29 +195,43 @@ def rewind(
 
 @kernel
 def draw(
-    tape: Tape, low: int, high: int, cards: Array, states: Array, log_chances: Array, greedy: int, rng: np.random.Generator
+    tape: Tape, low: int, high: int, cards: Array, states: Array, log_chances: Array, mode: int, rng: np.random.Generator
 ) -> None:
-    """Fill in states[variable, draw] backwards from the conditionals. The first `greedy` draws take the likeliest.
+    """Fill in states[variable, draw] backwards from the conditionals.
 
-    At a dead end every conditional is 0. The state then has weight zero under the model too.
+    In STRATIFIED mode, the draws that share a conditional take evenly spread random numbers. Each is still a draw from
+    it, but their counts vary far less. At a dead end every conditional is 0, and so is the state's weight.
     """
     draws = states.shape[1]
     places, chances, pending = np.empty(draws, np.uint32), np.ones(draws), 0
+    phases, visits, turns = tape.work[0], np.arange(draws), np.empty(draws)
     for i in range(high - 1, low - 1, -1):
         step = tape.steps[i]
         if step[KIND] == SUM:
             scope, size = scope_of(tape.tables, tape.scopes, step[SOURCE]), np.uint64(tape.tables[step[TARGET], SIZE])
             shares, drawn, count = tape.store[step[STORED] :], states[scope[0]], cards[scope[0]]
             locate(places, scope[1:], cards, states)
+            if mode == STRATIFIED:
+                for place in range(size):
+                    phases[place] = rng.random()
+                # The number of draws is a power of two, so an odd stride visits each once.
+                stride = 2 * int(rng.random() * draws) + 1
+                for d in visits:
+                    d = np.uint64(d * stride & (draws - 1))
+                    turn = phases[places[d]] + _GOLDEN
+                    turns[d] = phases[places[d]] = turn - math.floor(turn)
+            else:
+                for d in range(draws):
+                    turns[d] = rng.random()
             for d in range(draws):
-                left, chosen, place = rng.random(), np.uint64(0), np.uint64(places[d])
+                left, chosen, at = turns[d], np.uint64(0), np.uint64(places[d])
                 for state in range(count - 1):
-                    left -= shares[place + np.uint64(state) * size]
+                    left -= shares[at + np.uint64(state) * size]
                     chosen += np.uint64(left >= 0)
-                for state in range(count if d < greedy else 0):
-                    if shares[place + np.uint64(state) * size] > shares[place + chosen * size]:
+                for state in range(count if mode == GREEDY_FIRST and d == 0 else 0):
+                    if shares[at + np.uint64(state) * size] > shares[at + chosen * size]:
                         chosen = np.uint64(state)
-                drawn[d], share = chosen, shares[place + chosen * size]
+                drawn[d], share = chosen, shares[at + chosen * size]
                 chances[d] *= share if share > 0 else 1.0
             pending += 1
         if pending == 16 or i == low:

@@ -120,11 +120,11 @@ class Truncation:
         beliefs[self._entries] = found
         return beliefs
 
-    def draw(self, count: int, rng: np.random.Generator, greedy: int = 0) -> tuple[Array, Array]:
+    def draw(self, count: int, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
         """States, as states[variable, draw], from the last pass's conditionals, and the log probability of drawing each."""
         states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
-        self._backward(lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, greedy, rng))
+        self._backward(lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, mode, rng))
         return states[self._positions], log_chances
 
     @property
