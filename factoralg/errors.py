@@ -1,9 +1,11 @@
-"""The errors and the warning that the package raises."""
+"""The errors and warnings that the package raises."""
 
 import difflib
+import importlib
 from collections.abc import Iterable
 from itertools import islice
 from numbers import Integral, Real
+from types import ModuleType
 
 
 class FactorAlgError(Exception):
@@ -40,6 +42,22 @@ class TooExpensive(FactorAlgError):
 
 class ConvergenceWarning(UserWarning):
     """An iterative method stopped before it settled."""
+
+
+class LossyFormatWarning(UserWarning):
+    """A model was written to a format that cannot keep all of it."""
+
+
+class MissingPackage(FactorAlgError, ImportError):
+    """An optional package is needed and is not installed."""
+
+
+def optional(module: str, extra: str | None = None) -> ModuleType:
+    try:
+        return importlib.import_module(module)
+    except ImportError as error:
+        advice = f"Install factoralg with its '{extra}' extra" if extra else "Install it with pip"
+        raise MissingPackage(f"This needs {module.partition('.')[0]}, which cannot be imported. {advice}.") from error
 
 
 def unknown(what: str, name: object, known: Iterable[object], where: str = "") -> UnknownName:

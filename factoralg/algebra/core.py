@@ -7,7 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
-from factoralg.algebra.network import Network, Shape, owners_of, ranges, reduce_runs, spread, starts_of
+from factoralg.algebra.network import Network, Shape, owners_of, ranges, reduce_runs, spread
 from factoralg.errors import ImpossibleEvidence
 from factoralg.runtime.jit import Array, kernel
 
@@ -44,6 +44,16 @@ class Core(Network):
             if values is not None:
                 total += np.bincount(targets + 1, values, len(total))
         return total[1:]
+
+    def gather_rows(self, state_logs: Array) -> Array:
+        """`gather` for rows of numbers about the source's states."""
+        ours = (self.state_targets >= 0) & (self.state_targets < self.unary_count)
+        total = np.zeros((len(state_logs), len(self.logs)))
+        total[:, self.state_targets[ours]], total[:, -1] = (
+            state_logs[:, ours],
+            state_logs[:, self.alive & ~ours].sum(axis=1),
+        )
+        return total
 
     def state_marginals(self, beliefs: Array) -> Array:
         """Probabilities of the source's states, from those of our states (or of all our entries), row by row."""

@@ -150,6 +150,16 @@ class Model:
         shared = {key: value for key, value in self.__dict__.items() if key not in ("_core", "_state_logs")}
         return self._of(**shared | {"_findings": findings})
 
+    def _with_network(self, network: Network) -> Model:
+        """The same variables and evidence, with other factors."""
+        kept = {key: self.__dict__[key] for key in ("_variables", "_cards", "_labels", "_findings")}
+        require_moderate(network.logs)
+        return self._of(**kept, _flat=(network.shape, network.logs, True), _network=network)
+
+    def _with_scopes(self, shape: Shape) -> Model:
+        """The same distribution, with factors of weight 1 added last, so that their marginals can be read."""
+        return self._with_network(self._network.extended(Network(shape, np.zeros(shape.offsets[-1]))))
+
     def log_weight(self, state: Mapping[Name, Any]) -> float:
         """The unnormalised log probability of a full state, given as labels by name."""
         indices = np.full(len(self._variables), -1)

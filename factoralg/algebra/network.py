@@ -147,6 +147,11 @@ class Shape:
         entries = within + self.offsets[self.slot_factors][slots]
         return slots, entries, within // self.strides[slots] % self.cards[self.members][slots]
 
+    @cached_property
+    def slot_states(self) -> Array:
+        """The states of each slot's variable, end to end."""
+        return ranges(self.state_starts[self.members], self.cards[self.members])
+
     def scope(self, factor: int) -> Array:
         return self.members[self.starts[factor] : self.starts[factor + 1]]
 

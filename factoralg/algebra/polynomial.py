@@ -67,6 +67,15 @@ class Polynomial:
         made.__dict__.update(_spins=spins, **parts)
         return made
 
+    @classmethod
+    def _from_pairs(
+        cls, terms: Iterable[tuple[Any, Scalar]], spins: bool, variables: Iterable[Name] = ()
+    ) -> Polynomial:
+        """From scopes and coefficients, where a scope may come more than once."""
+        made = cls._of(spins)
+        made._read(terms, spins, variables)
+        return made
+
     def _with(self, terms: Terms) -> Polynomial:
         return self._of(self._spins, _state=(terms, self._names))
 
@@ -84,10 +93,8 @@ class Polynomial:
             raise InvalidInput(f"There are {len(scopes)} scopes, but the coefficients have shape {values.shape}.")
         if numbered := numbered_block(scopes, values):
             return cls._of(spins, _names=dict.fromkeys(numbered[0]), _blocks=[numbered[1]])
-        made = cls._of(spins)
         rows = (tuple(row) if isinstance(row, list | np.ndarray) else row for row in scopes)
-        made._read(zip(rows, values.tolist()), spins, ())
-        return made
+        return cls._from_pairs(zip(rows, values.tolist()), spins)
 
     @classmethod
     def from_qubo(cls, matrix: Any, *, variables: Sequence[Name] | None = None) -> Polynomial:

@@ -99,7 +99,9 @@ def table_of(values: Any, *, log: bool) -> Array:
     else:
         raise InvalidInput(f"{what.capitalize()}s must be real numbers, not {table.dtype.name} values.")
     if wrong:
-        raise InvalidInput(f"A {what} must be {'finite or -inf' if log else 'finite and not negative'}, not {wrong[0]}.")
+        raise InvalidInput(
+            f"A {what} must be {'finite or -inf' if log else 'finite and not negative'}, not {wrong[0]}."
+        )
     table.flags.writeable = False
     return table
 

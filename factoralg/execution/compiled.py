@@ -56,7 +56,9 @@ class CompiledExecutor:
     def _share(self, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
         starts, axes = self._program.axes
         tree, arena, semiring = self._program.tree, self._arena, self._semiring
-        size = int(tree.tables.sizes[tree.shape.count + step if columns[2] == 3 else tree.children[step, columns[2] - 1]])
+        size = int(
+            tree.tables.sizes[tree.shape.count + step if columns[2] == 3 else tree.children[step, columns[2] - 1]]
+        )
         private = size <= _PRIVATE_SIZE
         results = np.full((PARTS, size), 0.0 if semiring == LINEAR else -np.inf) if private else arena[None, out:]
         tables = arena[x:], arena[y:], results, axes[starts[step] : starts[step + 1]]
@@ -73,6 +75,42 @@ class CompiledExecutor:
     def shift(self) -> float:
         """The log of all that rescaling has taken out of the results."""
         return -math.log(2) * float(self._records[:, _SHIFT].sum()) if self._semiring == LINEAR else 0.0
+
+
+def run_rows(program: Program, rows: Array, totals: Array, beliefs: Array) -> None:
+    """A pass up and down for each row of logs, with no Python between them. A total stays NaN where range was lost."""
+    tree = program.tree
+    layout = (
+        program.operations,
+        tree.children,
+        tree.tables.sizes,
+        np.zeros((tree.tables.count, 3)),
+        np.empty(program.size),
+    )
+    _run_rows.compiled(
+        rows, totals, beliefs, tree.shape.offsets, program.phases[0][2], layout, program.axes, workspace()
+    )
+
+
+@kernel
+def _run_rows(
+    rows: Array, totals: Array, beliefs: Array, offsets: Array, top: int, layout: tuple, axes: tuple, scratch: tuple
+) -> None:
+    operations, children, sizes, records, arena = layout
+    linear, place = np.int64(LINEAR), operations[top - 1, OUT]
+    for row in range(len(rows)):
+        scale = _load(linear, rows[row], offsets, records, arena)
+        if not scale > -np.inf:
+            totals[row] = scale
+        elif _run(linear, np.int64(0), top, operations, children, sizes, records, arena, *axes, *scratch):
+            root = arena[place]
+            arena[place], total = 1 / root, scale + math.log(root) - math.log(2) * records[:, _SHIFT].sum()
+            if root == 0:
+                totals[row] = -np.inf
+            elif _run(linear, top, len(operations), operations, children, sizes, records, arena, *axes, *scratch):
+                for entry in range(beliefs.shape[1]):
+                    beliefs[row, entry] = arena[entry] * arena[offsets[-1] + entry]
+                totals[row] = total if beliefs[row].sum() < np.inf else np.nan
 
 
 @kernel
@@ -143,7 +181,14 @@ def _prepare(index: int, operations: Array, children: Array, sizes: Array, recor
 
 @tight
 def _finish(
-    index: int, operations: Array, children: Array, sizes: Array, records: Array, arena: Array, starts: Array, axes: Array
+    index: int,
+    operations: Array,
+    children: Array,
+    sizes: Array,
+    records: Array,
+    arena: Array,
+    starts: Array,
+    axes: Array,
 ) -> bool:
     if operations[index, DOWN]:
         return True

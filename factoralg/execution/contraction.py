@@ -208,7 +208,9 @@ def _tile(semiring: int, xs: Array, ys: Array, result: Array, axes: Array, outer
     m_pitch, n_pitch = (m + LANES - 1) // LANES * LANES, (n + ROWS - 1) // ROWS * ROWS
     m_pitch += LANES if m_pitch % 64 == 0 else 0  # keeps a column's lines out of the same cache set
     lists = np.empty((6, max(m, n, depth)), np.uint64)
-    for i, (role, column) in enumerate(((_SUMMED, _X), (_OF_X, _X), (_SUMMED, _Y), (_OF_Y, _Y), (_OF_Y, _OUT), (_OF_X, _OUT))):
+    for i, (role, column) in enumerate(
+        ((_SUMMED, _X), (_OF_X, _X), (_SUMMED, _Y), (_OF_Y, _Y), (_OF_Y, _OUT), (_OF_X, _OUT))
+    ):
         _list_offsets(axes, role, column, lists[i])
     left, right, product = np.zeros(depth * m_pitch), np.zeros(depth * n_pitch), np.zeros(n_pitch * m_pitch)
     left_used, right_used, left_tops, right_tops = left, right, left, right

@@ -71,7 +71,9 @@ def _contract(semiring: int, x: Array, y: Array, summed: tuple[int, ...]) -> Arr
         [np.array_split(table, 2, summed[0])[half] if table.shape[summed[0]] > 1 else table for table in (x, y)]
         for half in (0, 1)
     )
-    return add(*(_contract(semiring, a, b, tuple(i for i in summed if max(a.shape[i], b.shape[i]) > 1)) for a, b in halves))
+    return add(
+        *(_contract(semiring, a, b, tuple(i for i in summed if max(a.shape[i], b.shape[i]) > 1)) for a, b in halves)
+    )
 
 
 def _einsum(x: Array, y: Array, shape: list[int], summed: tuple[int, ...]) -> Array:

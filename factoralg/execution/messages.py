@@ -85,7 +85,9 @@ def _reply(links: Links, inner: int, damping: float) -> float:
         low = links.message_starts[link]
         for state in range(size):
             possible = totals[first + state] > -np.inf
-            scratch[state] = links.shares[link] * totals[first + state] - links.heard[low + state] if possible else -np.inf
+            scratch[state] = (
+                links.shares[link] * totals[first + state] - links.heard[low + state] if possible else -np.inf
+            )
             top = max(top, scratch[state])
         for state in range(size):
             old, new = links.replies[low + state], max(scratch[state] - top, links.floor)
@@ -139,7 +141,14 @@ def residual_sweeps(links: Links, updates: int, tolerance: float, damping: float
 
 @fused
 def odds_sweeps(
-    ends: Array, tables: Array, fields: Array, odds: Array, products: Array, sweeps: int, tolerance: float, damping: float
+    ends: Array,
+    tables: Array,
+    fields: Array,
+    odds: Array,
+    products: Array,
+    sweeps: int,
+    tolerance: float,
+    damping: float,
 ) -> int:
     """Parallel belief propagation on pairs of binary variables, in odds, which needs no exp or log.
 
@@ -156,9 +165,18 @@ def odds_sweeps(
             odds[2, edge] = products[seconds[edge]]
             odds[3, edge] = products[firsts[edge]]
         for side in range(2):
-            new, back, w00, w01, w10, w11 = odds[2 + side], odds[1 - side], tables[0], tables[1 + side], tables[2 - side], tables[3]
+            new, back, w00, w01, w10, w11 = (
+                odds[2 + side],
+                odds[1 - side],
+                tables[0],
+                tables[1 + side],
+                tables[2 - side],
+                tables[3],
+            )
             for edge in range(count):
-                new[edge] = (w10[edge] * back[edge] + w11[edge] * new[edge]) / (w00[edge] * back[edge] + w01[edge] * new[edge])
+                new[edge] = (w10[edge] * back[edge] + w11[edge] * new[edge]) / (
+                    w00[edge] * back[edge] + w01[edge] * new[edge]
+                )
         moving = 0
         for side in range(2):
             old, new = odds[side], odds[2 + side]

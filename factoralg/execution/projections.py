@@ -44,7 +44,11 @@ def log_mean(out: Array, table: Array, shares: Array, first: int, step: int, wei
     totals = shares[len(shares) - size :]
     fill(totals, 0.0)
     for k in range(count):
-        row, share, weight = _row(table, first + k * step, size), _row(shares, first + k * step, size), _row(weights, k, size)
+        row, share, weight = (
+            _row(table, first + k * step, size),
+            _row(shares, first + k * step, size),
+            _row(weights, k, size),
+        )
         for r in range(size):
             share[r] = row[r] - out[r]
         exponentiate(share)
@@ -115,7 +119,11 @@ def unsplit(form: int, gt: Array, wa: Array, wj: Array, gu: Array, gv: Array, si
             if form == SQUARES:
                 j_given_a, a_given_j, j_alone = _row(wj, j, size), _row(wa, a, size), _row(wj, j, size)
             else:
-                j_given_a, a_given_j, j_alone = _row(work[0], cell, size), _row(work[1], cell, size), _row(work[2], j, size)
+                j_given_a, a_given_j, j_alone = (
+                    _row(work[0], cell, size),
+                    _row(work[1], cell, size),
+                    _row(work[2], j, size),
+                )
             out, of_u, of_v = _row(gt, cell, size), _row(gu, a, size), _row(gv, j, size)
             for r in range(size):
                 out[r] = of_u[r] * j_given_a[r] + (of_v[r] - total[r] * j_alone[r]) * a_given_j[r]
@@ -155,7 +163,16 @@ def _target(out: Array, gradient: Array, current: Array, count: int, rate: float
 
 @fused
 def reweight(
-    form: int, wa: Array, wj: Array, new_wa: Array, new_wj: Array, gu: Array, gv: Array, size: int, rate: float, work: Array
+    form: int,
+    wa: Array,
+    wj: Array,
+    new_wa: Array,
+    new_wj: Array,
+    gu: Array,
+    gv: Array,
+    size: int,
+    rate: float,
+    work: Array,
 ) -> None:
     """Move the weights so that, for each r, the step's own distribution of a and of j nears the beliefs about them.
 

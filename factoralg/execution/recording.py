@@ -147,7 +147,10 @@ def _joint_scope(tape: Tape, recorder: Recorder, bucket: int) -> tuple[int, floa
         for variable in scope_of(tape.tables, tape.scopes, table):
             if recorder.totals[variable] < 0:
                 recorder.totals[variable], recorder.listed[count] = 0.0, variable
-                count, size = count + 1, min(1e30, size * (tape.state_starts[variable + 1] - tape.state_starts[variable]))
+                count, size = (
+                    count + 1,
+                    min(1e30, size * (tape.state_starts[variable + 1] - tape.state_starts[variable])),
+                )
         table = tape.tables[table, NEXT]
     return count, size
 
@@ -206,7 +209,10 @@ def _split_one(tape: Tape, recorder: Recorder, bucket: int, j: int, means: Array
     for variable in (bucket, j):
         states = starts[variable + 1] - starts[variable]
         first = _claim(counts, USED_VECTORS, states, len(tape.vectors))
-        copy(tape.vectors[first : first + states], (recorder.fitted if form == PROBABILITIES else means)[starts[variable] :])
+        copy(
+            tape.vectors[first : first + states],
+            (recorder.fitted if form == PROBABILITIES else means)[starts[variable] :],
+        )
     _deposit(tape, recorder, kept)
     _deposit(tape, recorder, passed)
     return True

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from factoralg.algebra.network import reduce_runs, spread
+from factoralg.algebra.network import normalized, reduce_runs, spread
 from factoralg.algebra.scalars import log_sum, to_logs
 from factoralg.errors import ImpossibleEvidence
 from factoralg.execution.decoding import decode
@@ -52,6 +52,24 @@ class Runner:
         if total == -math.inf:
             raise ImpossibleEvidence
         return total, beliefs
+
+    def many_beliefs(self, rows: Array, factors: int) -> tuple[Array, Array]:
+        """For each row of logs, log Z and the probabilities of the entries of the first `factors` factors."""
+        offsets = self.plan._strategy.shape.offsets[: factors + 1]
+        kept = offsets[-1]
+        totals, beliefs = np.full(len(rows), np.nan), np.zeros((len(rows), kept))
+        if self.plan.slices == 1 and self.plan.flops < 1e6 and len(rows) > 50 and self.plan._down.phases:
+            from factoralg.execution.compiled import run_rows
+
+            def work(part: range) -> None:
+                run_rows(self.plan._down, *(array[part.start : part.stop] for array in (rows, totals, beliefs)))
+
+            self.limits.map(work, (range(low, low + 256) for low in range(0, len(rows), 256)))
+            beliefs = normalized(np.where(np.isfinite(totals)[:, None], beliefs, 0), offsets)
+        for row in np.flatnonzero(np.isnan(totals)):
+            totals[row], found = self.slice_beliefs(rows[row], LINEAR, range(self.plan.slices))
+            beliefs[row] = found[:kept]
+        return totals, beliefs
 
     def states(self, logs: Array, semiring: int, count: int = 1, rng: Any = 0) -> tuple[float, Array]:
         """The total, and `count` rows of samples or, in MAX, of the best state."""
@@ -102,7 +120,10 @@ class Runner:
         slots, entries, states = part.incidence
         firsts = spread(whole.offsets[:-1], part.offsets)
         firsts += np.bincount(entries, states * whole.strides[slots], len(firsts)).astype(np.int64)
-        moves = [np.bincount(whole.slot_factors, whole.strides * (whole.members == v), whole.count) for v in self.plan._sliced]
+        moves = [
+            np.bincount(whole.slot_factors, whole.strides * (whole.members == v), whole.count)
+            for v in self.plan._sliced
+        ]
         return firsts, np.array(moves, np.int64)
 
     def _entries(self, index: int) -> Any:
@@ -139,7 +160,9 @@ def mixture(parts: Iterable[tuple[float, Array]], semiring: int) -> tuple[float,
         elif part > -math.inf:
             # Differences first: with huge totals, their rounded sum would not tell the shares apart.
             old, new = -add(0, part - total), -add(0, total - part)
-            beliefs = beliefs * np.exp(old) + more * np.exp(new) if semiring == LINEAR else add(beliefs + old, more + new)
+            beliefs = (
+                beliefs * np.exp(old) + more * np.exp(new) if semiring == LINEAR else add(beliefs + old, more + new)
+            )
             total = float(add(total, part))
     return total, beliefs
 

@@ -13,7 +13,24 @@ import numpy as np
 from factoralg.execution.elementary import copy, exponentiate, fill, take_logs
 from factoralg.execution.projections import PROBABILITIES, log_mean, reweight, split, unsplit
 from factoralg.execution.weighing import locate
-from factoralg.planning.truncated import ARITY, AXIS, EXPAND, KIND, LOAD, OTHER, PLACE, SCOPE, SIZE, SOURCE, SPLIT, STORED, SUM, TARGET, VECTORS, WEIGHTS
+from factoralg.planning.truncated import (
+    ARITY,
+    AXIS,
+    EXPAND,
+    KIND,
+    LOAD,
+    OTHER,
+    PLACE,
+    SCOPE,
+    SIZE,
+    SOURCE,
+    SPLIT,
+    STORED,
+    SUM,
+    TARGET,
+    VECTORS,
+    WEIGHTS,
+)
 from factoralg.runtime.jit import Array, fused, inlined, kernel, tight
 
 # Ways to draw states.
@@ -195,7 +212,14 @@ def rewind(
 
 @kernel
 def draw(
-    tape: Tape, low: int, high: int, cards: Array, states: Array, log_chances: Array, mode: int, rng: np.random.Generator
+    tape: Tape,
+    low: int,
+    high: int,
+    cards: Array,
+    states: Array,
+    log_chances: Array,
+    mode: int,
+    rng: np.random.Generator,
 ) -> None:
     """Fill in states[variable, draw] backwards from the conditionals.
 

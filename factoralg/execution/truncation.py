@@ -3,39 +3,37 @@
 from __future__ import annotations
 
 import math
-import time
 from collections.abc import Callable, Iterator
 from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.core import Core
 from factoralg.algebra.network import Shape, spread, starts_of
 from factoralg.errors import TooExpensive
 from factoralg.execution import recording, tape
 from factoralg.execution.projections import SQUARES
 from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.execution.tape import Tape
+from factoralg.planning.search import Strategy, search
 from factoralg.planning.truncated import SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan
 from factoralg.runtime.jit import Array, Kernel
 from factoralg.runtime.limits import format_bytes
 from factoralg.runtime.progress import report
 
 
-class OutOfTime(Exception):
-    """The deadline passed in the middle of a pass."""
-
-
 class Truncation:
     """The shape is a core's. Arrays over entries and states come and go in its layout."""
 
-    def __init__(self, plan: TruncatedPlan, memory: int, deadline: float = math.inf) -> None:
+    def __init__(self, plan: TruncatedPlan, memory: int) -> None:
         shape, elimination = plan._strategy.shape, plan._strategy.elimination
-        self.plan, self._memory, self._deadline, self.passes = plan, memory, deadline, 0
+        self.plan, self._memory, self.passes = plan, memory, 0
         self._order, self._positions = elimination.order, elimination.positions
         self._sorted, self._entries, buckets = _in_order(shape, self._positions)
         self._states = shape.entries_of(self._order)
         self._inputs = self._sorted.starts, self._sorted.members, buckets
         self._compiled = plan.flops + 300 * shape.count > 20_000
+        self._require(plan._least_bytes)
         self._chunk = max(1, int(2e6 / plan._largest))
 
         count, largest = len(shape.cards), plan._largest
@@ -45,9 +43,24 @@ class Truncation:
         self._tape: Tape = None  # type: ignore[assignment]
         self._conditional = False
 
+    @staticmethod
+    def of(shape: Shape, tau: int, memory: int) -> Truncation:
+        """For a method that needs passes of its own."""
+        return Truncation(TruncatedPlan(search(shape, tau=tau), tau, range(len(shape.cards)), memory), memory)
+
+    def within(self, part: Core) -> Truncation:
+        """The same order and limits for a core that was reduced from ours."""
+        strategy = Strategy.given(part.shape, np.argsort(self._positions[part.variables]))
+        plan = TruncatedPlan(strategy, self.plan.tau, [self.plan._names[v] for v in part.variables], self._memory)
+        return Truncation(plan, max(self._memory - self.bytes, plan._least_bytes))
+
+    @property
+    def batch_size(self) -> int:
+        """A power of two of draws that take about the work of a pass, and fit beside it."""
+        fitting = max((self._memory - self.bytes) // (8 * len(self._order) + 64), 2)
+        return 1 << min(max(self.plan.tau, 6), 16, fitting.bit_length() - 1)
+
     def _call(self, kernel: Kernel, *arguments: Any) -> Any:
-        if time.monotonic() > self._deadline:
-            raise OutOfTime
         return (kernel.compiled if self._compiled else kernel)(*arguments)
 
     def _allocate(self) -> None:
@@ -69,11 +82,19 @@ class Truncation:
         )
         self._gradients, self._errors = np.empty(pool), np.empty(scopes)
 
-    def record(self, logs: Array, means: Array, form: int, *, judge: int | None = None, tropical: bool = False) -> float:
+    def record(
+        self, logs: Array, means: Array, form: int, *, judge: int | None = None, tropical: bool = False
+    ) -> float:
         """A pass that chooses its edges by the error of the projection `judge`, under the means. Returns log Z."""
         self._set(logs, form, tropical)
         self._conditional, count = False, len(self._order)
-        arguments = self._logs, means[self._states], 2.0**self.plan.tau, (form if judge is None else judge, form), tropical
+        arguments = (
+            self._logs,
+            means[self._states],
+            2.0**self.plan.tau,
+            (form if judge is None else judge, form),
+            tropical,
+        )
         if self._tape is None:
             self._allocate()
         while True:
@@ -93,7 +114,9 @@ class Truncation:
                     total += self._call(recording.record, self._tape, recorder, low, high, self._inputs, *arguments)
                 break
             except Full:
-                self._rooms = [3 * room if 2 * used > room else room for room, used in zip(self._rooms, recorder.counts)]
+                self._rooms = [
+                    3 * room if 2 * used > room else room for room, used in zip(self._rooms, recorder.counts)
+                ]
                 self._require(16 * int(recorder.counts[POOL]))
                 self._allocate()
         self._counts, self.discarded = recorder.counts, recorder.discarded[self._positions]
@@ -124,7 +147,9 @@ class Truncation:
         """States, as states[variable, draw], from the last pass's conditionals, and the log probability of drawing each."""
         states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
-        self._backward(lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, mode, rng))
+        self._backward(
+            lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, mode, rng)
+        )
         return states[self._positions], log_chances
 
     @property
@@ -167,7 +192,9 @@ class Truncation:
 
     def _play(self, low: int, high: int) -> float:
         arguments = self._logs, self._form, self._tropical, self._conditional
-        return sum(self._call(tape.play, self._tape, *part, *arguments) for part in self._chunks(low, high, 8 * self._chunk))
+        return sum(
+            self._call(tape.play, self._tape, *part, *arguments) for part in self._chunks(low, high, 8 * self._chunk)
+        )
 
     def _forward(self) -> float:
         self._checkpoints, total = [], 0.0
@@ -185,6 +212,7 @@ class Truncation:
                 self._tape.pool[: self._counts[POOL]] = self._checkpoints.pop()
                 self._play(low, high)
             for end in range(high, low, -8 * self._chunk):
+                report(f"Pass {self.passes} at tau={self.plan.tau}, back", 1 - end / self._segments[-1][1])
                 visit(max(low, end - 8 * self._chunk), end)
 
 
@@ -200,7 +228,9 @@ def _in_order(shape: Shape, positions: Array) -> tuple[Shape, Array, Array]:
     for axis in range(int(shape.arities.max())):
         wide = np.flatnonzero(shape.arities[factors] > axis)
         slot = shape.starts[factors[wide]] + axis
-        entries[wide] += within[wide] // ascending.strides[slot] % cards[ascending.members[slot]] * shape.strides[slots[slot]]
+        entries[wide] += (
+            within[wide] // ascending.strides[slot] % cards[ascending.members[slot]] * shape.strides[slots[slot]]
+        )
     firsts = ascending.members[shape.starts[:-2]]
     by_bucket = np.lexsort((shape.sizes[:-1], firsts))
     buckets = starts_of(np.bincount(firsts, minlength=len(cards)))

@@ -13,7 +13,9 @@ LANES, ROWS = 8, 4
 
 
 def _block(tropical: bool) -> Any:
-    def typer(context: Any, out: Any, at: Any, left: Any, i: Any, right: Any, j: Any, depth: Any, m: Any, n: Any) -> Any:
+    def typer(
+        context: Any, out: Any, at: Any, left: Any, i: Any, right: Any, j: Any, depth: Any, m: Any, n: Any
+    ) -> Any:
         """out[at + r·m + l] = Σ_k left[i + k·m + l] · right[j + k·n + r], for l < LANES and r < ROWS."""
         index = types.int64
         return types.void(out, index, left, index, right, index, index, index, index), generate

@@ -7,7 +7,7 @@ import lzma
 import math
 import re
 import zlib
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -69,7 +69,9 @@ class Tokens:
 
     def integer(self, what: str, least: int = 0, most: int = 1 << 62) -> int:
         word = self.word(what)
-        if not (word.isascii() and word.isdigit() and len(word) < 30) and not re.fullmatch(r"[+-]?[0-9]{1,30}(\.0*)?", word):
+        if not (word.isascii() and word.isdigit() and len(word) < 30) and not re.fullmatch(
+            r"[+-]?[0-9]{1,30}(\.0*)?", word
+        ):
             raise self.error(f"{what} must be a whole number, not {word[:40]!r}")
         number = int(word.partition(".")[0])
         if not least <= number <= most:
@@ -79,7 +81,9 @@ class Tokens:
 
     def skip(self, count: int, what: str) -> None:
         if count > self.left:
-            raise self.error(f"the file ends inside {what}: {count - self.left:,} more numbers are needed", len(self.words))
+            raise self.error(
+                f"the file ends inside {what}: {count - self.left:,} more numbers are needed", len(self.words)
+            )
         self.position += count
 
     def finish(self, after: str) -> None:
@@ -95,13 +99,23 @@ class Tokens:
             if re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", words[i]):
                 cause = "has a decimal comma; write it with a point"
             else:
-                cause = "is not a number" if np.isnan(values[i]) else "is infinite" if np.isinf(values[i]) else "is negative"
+                cause = (
+                    "is not a number"
+                    if np.isnan(values[i])
+                    else "is infinite"
+                    if np.isinf(values[i])
+                    else "is negative"
+                )
             raise self.error(f"the {what} {words[i][:40]!r} {cause}", positions[i])
         # A weight that rounds to 0 would silently forbid its state.
         for i in np.flatnonzero(values < 1e-310).tolist() if what == "weight" else ():
             if len(words[i]) > 5 and re.match(r"[^eE]*[1-9]", words[i]):
                 raise self.error(f"the weight {words[i][:40]} is too small for a float; use a .LG file", positions[i])
         return values
+
+
+def joined(items: Iterable[object]) -> str:
+    return " ".join(map(str, items))
 
 
 def _number(word: str) -> float:

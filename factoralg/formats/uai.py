@@ -8,7 +8,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model
 from factoralg.algebra.network import Shape, ranges
-from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens
+from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
 from factoralg.runtime.jit import Array
 
 
@@ -68,15 +68,15 @@ def read_evidence(path: Path, model: Model) -> Model:
 
 
 def model_lines(shape: Shape, values: Array) -> Iterator[str]:
-    yield from ("MARKOV", str(len(shape.cards)), _joined(shape.cards.tolist()), str(shape.count))
-    yield from (_joined([len(scope), *scope]) for scope in shape.scopes())
+    yield from ("MARKOV", str(len(shape.cards)), joined(shape.cards.tolist()), str(shape.count))
+    yield from (joined([len(scope), *scope]) for scope in shape.scopes())
     for f in range(shape.count):
-        yield from ("", str(shape.sizes[f]), _joined(shape.table(values, f).ravel().tolist()))
+        yield from ("", str(shape.sizes[f]), joined(shape.table(values, f).ravel().tolist()))
 
 
 def marginals_text(marginals: Iterable[Array]) -> str:
-    rows = [_joined([len(marginal), *marginal.tolist()]) for marginal in marginals]
-    return f"MAR\n{_joined([len(rows), *rows])}"
+    rows = [joined([len(marginal), *marginal.tolist()]) for marginal in marginals]
+    return f"MAR\n{joined([len(rows), *rows])}"
 
 
 def partition_text(log_z: float) -> str:
@@ -84,8 +84,4 @@ def partition_text(log_z: float) -> str:
 
 
 def state_text(indices: list[int]) -> str:
-    return f"MAP\n{_joined([len(indices), *indices])}"
-
-
-def _joined(items: Iterable[object]) -> str:
-    return " ".join(map(str, items))
+    return f"MAP\n{joined([len(indices), *indices])}"

@@ -11,7 +11,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name, names_of
-from factoralg.algebra.network import Shape
+from factoralg.algebra.network import Network, Shape
 from factoralg.errors import InvalidInput, require_choice, require_range
 from factoralg.execution.cluster import ClusterRunner, cluster_capacity
 from factoralg.execution.runner import EXECUTORS, Runner
@@ -20,6 +20,7 @@ from factoralg.methods.records import EXACT, Bounds, Inference, MostProbable, Sa
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
 from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.search import SECOND, Strategy, search
+from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 
@@ -49,7 +50,7 @@ class Exact:
     def strategy(self, model: Model, shape: Shape | None = None, tau: int | None = None) -> Strategy:
         """For the model's core, or for another shape over the core's variables."""
         shape = shape or model._core.shape
-        if self._strategy is not None and self._strategy.shape is shape:
+        if self._strategy is not None and self._strategy.shape.same_as(shape):
             return self._strategy
         if self.order is None:
             return search(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
@@ -82,6 +83,15 @@ class Exact:
         log_z, margin = self.log_partition(model, limits), rounding_margin(model._core)
         return Bounds(log_z - margin, log_z + margin)
 
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        """On the probability of each of the core's states."""
+        core = model._core
+        beliefs, margin = (
+            self.runner(model, limits).beliefs(core.logs)[1][: core.unary_count],
+            2 * rounding_margin(core),
+        )
+        return Bounds(beliefs * math.exp(-margin), (beliefs + 1e-300) * math.exp(min(margin, 700)))
+
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
         return MostProbable.of(model, self.runner(model, limits).states(model._core.logs, MAX)[1][0], None)
 
@@ -92,6 +102,12 @@ class Exact:
 
 def core_names(model: Model) -> list[Name]:
     return [model.variables[i] for i in model._core.variables.tolist()]
+
+
+def best_of(network: Network, limits: Limits, strategy: Strategy) -> tuple[float, Array]:
+    """The largest log weight of a narrow network, and a state that has it."""
+    total, states = solver(network.shape, limits, strategy=strategy).states(network.logs, MAX)
+    return total, states[0]
 
 
 def solver(shape: Shape, limits: Limits, repeats: int = 1, strategy: Strategy | None = None) -> Runner:

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from html import escape
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import Any
 
 import numpy as np
@@ -15,9 +15,9 @@ import numpy as np
 from factoralg.algebra.core import Core
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name, names_of
-from factoralg.algebra.network import normalized, owners_of, starts_of
+from factoralg.algebra.network import Network, normalized, owners_of, starts_of
 from factoralg.algebra.scalars import log_sum
-from factoralg.errors import InvalidInput, unknown
+from factoralg.errors import ImpossibleEvidence, InvalidInput, optional, unknown
 from factoralg.planning.plan import Plan
 from factoralg.runtime.jit import Array
 
@@ -46,8 +46,10 @@ class Marginals(Mapping[Name, Array]):
         return len(self._model.variables)
 
     def __eq__(self, other: object) -> bool:
-        return isinstance(other, Mapping) and self.keys() == other.keys() and all(
-            np.array_equal(self[name], other[name]) for name in self
+        return (
+            isinstance(other, Mapping)
+            and self.keys() == other.keys()
+            and all(np.array_equal(self[name], other[name]) for name in self)
         )
 
     def to_array(self) -> Array:
@@ -59,8 +61,7 @@ class Marginals(Mapping[Name, Array]):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each variable and a column for each state label; NaN where it has none."""
-        import pandas
-
+        pandas = optional("pandas")
         if self._flat.ndim > 1:
             raise InvalidInput("These marginals are for many rows of evidence. Take one row of the batch first.")
         rows = [dict(zip(self._model.states[name], self[name])) for name in self]
@@ -193,7 +194,8 @@ class Bounds:
         return iter((self.lower, self.upper))
 
     def __and__(self, other: Bounds) -> Bounds:
-        return Bounds(max(self.lower, other.lower), min(self.upper, other.upper))
+        sides = np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper)
+        return Bounds(*(side if side.ndim else float(side) for side in sides))
 
 
 @dataclass(frozen=True)
@@ -221,7 +223,11 @@ class MostProbable:
             energy = float(model._network.log_weight(indices) / scale if scale else model._polynomial(labels))
         if upper_bound is None:
             return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
+        if upper_bound == -math.inf:
+            raise ImpossibleEvidence
         margin = rounding_margin(model._core)
+        if (model._core.logs == np.rint(model._core.logs)).all():
+            upper_bound = float(np.floor(upper_bound + margin))  # every log weight is a whole number
         proven = log_weight > -math.inf and upper_bound - log_weight <= margin
         return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound + margin, log_weight), bool(proven))
 
@@ -288,15 +294,27 @@ def valid_beliefs(core: Core, beliefs: Array) -> Array:
     return normalized((np.maximum(beliefs, 0) + 1e-300) * (core.logs > -np.inf), core.shape.offsets)
 
 
-def rounding_margin(core: Core) -> float:
-    """More than the rounding error of a log weight or log Z that was summed from this core."""
+def rounding_margin(core: Network) -> float:
+    """More than the rounding error of a log weight or log Z that was summed from this network."""
     sizes = np.maximum.reduceat(np.abs(np.where(core.logs > -np.inf, core.logs, 0)), core.shape.offsets[:-1])
     return float(4e-15 * (sizes.sum() + core.shape.count) * math.log2(core.shape.count + 8))
+
+
+def generator(rng: Any) -> np.random.Generator:
+    try:
+        return np.random.default_rng(rng)
+    except (TypeError, ValueError):
+        raise InvalidInput(f"rng must be a seed of 0 or more, a NumPy Generator or None, not {rng!r}.") from None
 
 
 def as_text(title: str, lines: list[tuple[str, str]]) -> str:
     width = max((len(key) for key, _ in lines), default=0)
     return "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in lines)])
+
+
+def as_columns(rows: Sequence[Sequence[str]]) -> str:
+    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
+    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
 
 
 def as_html(title: str, lines: Sequence[Sequence[str]]) -> str:

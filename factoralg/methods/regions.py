@@ -29,7 +29,6 @@ class RegionGraph:
         sizes, message_starts = outer.shape.sizes[outers], starts_of(linked.cards[inners])
         self.powers = 1 / (inner_counts + np.bincount(inners, counts[outers], len(linked.cards)))
         self.entries = ranges(offsets[outers], sizes)
-        self.message_states = ranges(linked.state_starts[inners], linked.cards[inners])
         self.links = Links(
             offsets,
             outer.logs / spread(counts, offsets),
@@ -89,20 +88,15 @@ class RegionGraph:
         links = self.links
         return links.outer_logs + np.bincount(self.entries, links.replies[links.maps], len(links.outer_logs))
 
-    def leftover_logs(self) -> Array:
-        """The inner regions' tables with the replies taken out. With the weighted outer ones, they make up the model."""
-        links = self.links
-        weighted = spread(links.counts, links.message_starts) * links.replies
-        taken = np.bincount(self.message_states, weighted, len(links.inner_logs))
-        return np.subtract(links.inner_logs, taken, out=np.full(len(taken), -np.inf), where=taken > -np.inf)
-
-    def beliefs(self) -> tuple[Array, Array]:
-        """Of the inner regions' states and of the outer regions' entries."""
+    def inner_beliefs(self) -> Array:
         links = self.links
         if not np.logical_or.reduceat(np.append(links.totals > -np.inf, True), links.state_starts).all():
             raise ImpossibleEvidence
-        inner = softmax(links.totals * spread(self.powers, links.state_starts), links.state_starts)
-        return inner, softmax(self.outer_logs(), links.offsets)
+        return softmax(links.totals * spread(self.powers, links.state_starts), links.state_starts)
+
+    def beliefs(self) -> tuple[Array, Array]:
+        """Of the inner regions' states and of the outer regions' entries."""
+        return self.inner_beliefs(), softmax(self.outer_logs(), self.links.offsets)
 
     def log_z(self, inner: Array, outer: Array) -> float:
         """Minus the free energy of these beliefs."""

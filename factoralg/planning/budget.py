@@ -45,7 +45,9 @@ def fitted_plan(
     raise refusal(strategy, memory, max_seconds)
 
 
-def described_plan(strategy: Strategy, names: Sequence[Name], memory: int, max_seconds: float | None) -> ContractionPlan:
+def described_plan(
+    strategy: Strategy, names: Sequence[Name], memory: int, max_seconds: float | None
+) -> ContractionPlan:
     """The plan that would run, or else the one that is too large, to show what it would cost."""
     try:
         return fitted_plan(strategy, names, memory, max_seconds)

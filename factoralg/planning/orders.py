@@ -8,9 +8,9 @@ from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array, grown, kernel, next_random
 
 
-def sweep(graph: Graph, seed: int) -> Array:
-    """Breadth first, from the far side of the graph as seen from a random variable."""
-    return _sweep.sized(60 * graph.size)(graph.starts, graph.neighbours, _scrambled(seed))
+def sweep(graph: Graph, seed: int, *, from_side: bool = True) -> Array:
+    """Breadth first, from the far side of the graph as seen from a random variable, or else from that variable."""
+    return _sweep.sized(60 * graph.size)(graph.starts, graph.neighbours, _scrambled(seed), from_side)
 
 
 def chessboard(graph: Graph, order: Array, colour: int) -> Array:
@@ -58,7 +58,7 @@ def _spread(
 
 
 @kernel
-def _sweep(starts: Array, neighbours: Array, seed: int) -> Array:
+def _sweep(starts: Array, neighbours: Array, seed: int, from_side: bool) -> Array:
     count = len(starts) - 1
     order, side, marks = np.full(count, 0), np.full(count, 0), np.full(count, 0)
     done = 0
@@ -69,6 +69,9 @@ def _sweep(starts: Array, neighbours: Array, seed: int) -> Array:
         order[done] = root
         stage = marks[root]
         low, end = _spread(starts, neighbours, order, done, done + 1, marks, stage, stage + 1)
+        if not from_side:
+            done = end
+            continue
         # The last level is a corner or a whole side. Walk it twice, to list it from one of its ends.
         for j in range(low, end):
             marks[order[j]] = 2

@@ -121,7 +121,9 @@ class ContractionPlan(Plan):
     @property
     def seconds(self) -> float:
         """A rough prediction for one core."""
-        return 1e-9 * self.slices * (self._tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self._tree))
+        return (
+            1e-9 * self.slices * (self._tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self._tree))
+        )
 
     @property
     def sliced(self) -> Scope:

@@ -22,6 +22,11 @@ Array = NDArray[Any]
 INTERPRETED_WORK = 100_000
 
 _building = threading.RLock()
+_loaded: list[str] = []
+
+
+def kernels_loaded() -> int:
+    return len(_loaded)
 
 
 class Kernel:
@@ -45,6 +50,7 @@ class Kernel:
 
         source = self.function
         with _building:
+            _loaded.append(source.__name__)
             scope = dict(source.__globals__)
             for name in source.__code__.co_names:
                 if isinstance(scope.get(name), Kernel):

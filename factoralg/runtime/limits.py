@@ -66,7 +66,9 @@ def usable_memory() -> int:
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
             with suppress(OSError):
-                limit -= page * int(Path("/proc/self/statm").read_text().split()[0 if kind == resource.RLIMIT_AS else 5])
+                limit -= page * int(
+                    Path("/proc/self/statm").read_text().split()[0 if kind == resource.RLIMIT_AS else 5]
+                )
             limits.append(max(limit, 1 << 24))
     return min(limits)
 
@@ -87,7 +89,9 @@ def _group_limits() -> list[int]:
 def parse_bytes(size: object) -> int:
     """A number of bytes, or text such as "500MB" (powers of 1000) or "2 GiB" (powers of 1024)."""
     amount = size
-    if isinstance(size, str) and (match := re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) *([kmgt]?)(i?)b?", size.strip().lower())):
+    if isinstance(size, str) and (
+        match := re.fullmatch(r"(\d+\.?\d*(?:e\d+)?) *([kmgt]?)(i?)b?", size.strip().lower())
+    ):
         amount = float(match[1]) * (1024 if match[3] else 1000) ** " kmgt".index(match[2] or " ")
     if not isinstance(amount, Real) or not 1 <= float(amount) < 2**62:
         raise InvalidInput(f"memory must be a positive number of bytes or a size such as '4GB', not {size!r}.")

@@ -1,9 +1,15 @@
-"""Lets the command watch long work. A watcher never changes a result."""
+"""Long work reports its progress here, so that the command can show it and a deadline can stop it."""
 
+import math
+import time
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from typing import Any
+
+
+class OutOfTime(Exception):
+    """The deadline has passed."""
 
 
 class Watcher:
@@ -16,6 +22,7 @@ class Watcher:
 
 
 _watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
 
 
 @contextmanager
@@ -27,7 +34,21 @@ def watching(watcher: Watcher) -> Iterator[None]:
         _watcher.reset(token)
 
 
+@contextmanager
+def until(moment: float) -> Iterator[None]:
+    """Abandon the block at its first report after this `time.monotonic()`."""
+    token = _deadline.set(moment)
+    try:
+        yield
+    except OutOfTime:
+        pass
+    finally:
+        _deadline.reset(token)
+
+
 def report(stage: str, fraction: float) -> None:
+    if time.monotonic() > _deadline.get():
+        raise OutOfTime
     if watcher := _watcher.get():
         watcher.advance(stage, fraction)
 

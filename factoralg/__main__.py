@@ -1,0 +1,3 @@
+from factoralg.cli import main
+
+main()

@@ -1,0 +1,96 @@
+"""Rows of evidence or of data, from mappings, an array or a DataFrame, with missing values."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.evidence import state_weights
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name
+from factoralg.algebra.network import owners_of, starts_of
+from factoralg.algebra.scalars import to_logs
+from factoralg.errors import InvalidInput
+from factoralg.runtime.jit import Array
+
+MISSING = -1
+
+
+class Rows:
+    """`states[row, variable]` is the index of the state observed, or MISSING. None, NaN and masked values are missing.
+
+    `soft[row]` has the findings that are not one state, by position. An array's columns follow `model.variables`.
+    """
+
+    def __init__(self, model: Model, rows: Any) -> None:
+        self.model, self.soft = model, dict[int, dict[int, Any]]()
+        count, columns = _columns(model, rows)
+        self.states = np.full((count, len(model.variables)), MISSING, np.int32)
+        for name, values in columns:
+            i = model._position(name)
+            known = {label: index for index, label in enumerate(model._labels_at(i))} | {None: MISSING}
+            try:
+                self.states[:, i] = [known[value] if value == value else MISSING for value in values]
+            except (KeyError, TypeError, ValueError):
+                self.states[:, i] = [self._read(row, i, value) for row, value in enumerate(values)]
+
+    def _read(self, row: int, i: int, value: Any) -> int:
+        name, labels = self.model.variables[i], self.model._labels_at(i)
+        try:
+            if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+                return MISSING
+            weights = state_weights(name, labels, value)
+        except InvalidInput as error:
+            raise type(error)(f"Row {row}: {error}") from None
+        if sorted(weights) == [0] * (len(weights) - 1) + [1]:
+            return weights.index(1)
+        self.soft.setdefault(row, {})[i] = value
+        return MISSING
+
+    def __len__(self) -> int:
+        return len(self.states)
+
+    def evidence(self, row: int) -> dict[Name, Any]:
+        model = self.model
+        hard = {i: model._labels_at(i)[state] for i, state in enumerate(self.states[row].tolist()) if state != MISSING}
+        return {model.variables[i]: finding for i, finding in (hard | self.soft.get(row, {})).items()}
+
+    def state_logs(self, rows: range) -> Array:
+        """For each of these rows, a log weight for each state."""
+        model, starts = self.model, starts_of(self.model._cards)
+        owners = owners_of(starts)
+        observed = self.states[rows.start : rows.stop, owners]
+        logs = np.where((observed == MISSING) | (observed == np.arange(len(owners)) - starts[owners]), 0.0, -np.inf)
+        for row in rows if self.soft else ():
+            for i, finding in self.soft.get(row, {}).items():
+                weights = np.array(state_weights(model.variables[i], model._labels_at(i), finding), object)
+                logs[row - rows.start, starts[i] : starts[i + 1]] = to_logs(weights)
+        return logs
+
+
+def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequence[Any]]]]:
+    if hasattr(rows, "notna"):
+        if rows.ndim == 1:
+            rows = rows.to_frame().T
+        if not rows.columns.is_unique:
+            raise InvalidInput("Two columns of the data have the same name.")
+        return len(rows), zip(rows.columns, rows.astype(object).where(rows.notna(), None).to_numpy().T.tolist())
+    if isinstance(rows, str) or not isinstance(rows, Iterable):
+        raise InvalidInput(f"Rows are a list of mappings, an array or a DataFrame, not {rows!r}.")
+    listed = [rows] if isinstance(rows, Mapping) else rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
+    if all(row is None or isinstance(row, Mapping) for row in listed):
+        columns: dict[Name, list[Any]] = {}
+        for number, row in enumerate(listed):
+            for key, value in (row or {}).items():
+                (columns.get(key) or columns.setdefault(key, [None] * len(listed)))[number] = value
+        merged: dict[int, list[Any]] = {}
+        for key, values in columns.items():  # a name and its variable may both have been used
+            other = merged.setdefault(model._position(key), values)
+            other[:] = [a if b is None else b for a, b in zip(other, values)] if other is not values else other
+        return len(listed), ((model.variables[i], values) for i, values in merged.items())
+    if not any(isinstance(row, list | tuple | np.ndarray) for row in listed):
+        listed = [listed]
+    for number, row in enumerate(listed):
+        if not isinstance(row, list | tuple | np.ndarray) or len(row) != len(model.variables):
+            raise InvalidInput(f"Row {number} must have one value for each of the {len(model.variables)} variables.")
+    return len(listed), zip(model.variables, zip(*listed))

@@ -1,0 +1,160 @@
+"""The command's options, and how their text becomes a model and a method."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Argument, Option
+
+import factoralg as fa
+from factoralg.cli.terminal import note
+from factoralg.errors import InvalidInput, optional, unknown
+from factoralg.formats.files import uncompressed
+
+METHODS: dict[str, Any] = {
+    "exact": fa.Exact,
+    "truncated": fa.Truncated,
+    "edge-deletion": fa.EdgeDeletion,
+    "loopy-bp": fa.LoopyBP,
+    "generalized-bp": fa.GeneralizedBP,
+    "expectation-propagation": fa.ExpectationPropagation,
+    "mean-field": fa.MeanField,
+    "structured-mean-field": fa.StructuredMeanField,
+    "tree-reweighted": fa.TreeReweighted,
+    "preconditioner": fa.Preconditioner,
+    "gibbs": fa.Gibbs,
+    "enumeration": fa.Enumeration,
+    "linear-relaxation": fa.LinearRelaxation,
+    "tree-reweighted-max-product": fa.TreeReweightedMaxProduct,
+    "quadratic-relaxation": fa.QuadraticRelaxation,
+}
+
+File = Annotated[
+    Path, Argument(help="A model: .uai, .LG, .fg, .qubo or .json, perhaps with .gz or .xz.", metavar="FILE")
+]
+EvidenceFile = Annotated[Path | None, Option("--evidence", help="A UAI evidence file.")]
+Given = Annotated[list[str] | None, Option("--given", help="Evidence as VARIABLE=STATE. Repeat it for more.")]
+Maximize = Annotated[bool, Option("--maximize", help="Read a .qubo file as a value to maximise.")]
+Tau = Annotated[int | None, Option("--tau", help="Keep tables within 2^TAU entries; approximate if need be.")]
+Taus = Annotated[str | None, Option("--tau", help="A width, a range such as 4:20 or 4:20:2, or a list such as 8,12.")]
+Seconds = Annotated[float | None, Option("--seconds", help="Give the best answer found in this time.")]
+Method = Annotated[str | None, Option("--method", help=f"One of: {', '.join(METHODS)}.")]
+Ranking = Annotated[str | None, Option("--ranking", help="For edge-deletion: potential, kl, kl-thesis or fill-in.")]
+Seed = Annotated[int | None, Option("--seed", help="Seeds the random numbers.", min=0)]
+Memory = Annotated[str | None, Option("--memory", help="A limit such as 4GB. The default is half of what is usable.")]
+Threads = Annotated[int | None, Option("--threads", help="The most threads to use.")]
+Scheduler = Annotated[
+    str | None, Option("--scheduler", help="Run exact inference on the Dask cluster at this address.")
+]
+NoTimeLimit = Annotated[bool, Option("--no-time-limit", help="Run an exact job predicted to take over ten minutes.")]
+Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
+
+
+def load(file: Path, evidence: Path | None, given: list[str] | None, maximize: bool) -> fa.Model:
+    model = fa.read(file, evidence=evidence, maximize=maximize)
+    plain = uncompressed(file)
+    stems = {f"{name}.evid".lower() for name in (plain.name, plain.stem)}
+    beside = [path for path in file.parent.glob("*.[eE][vV][iI][dD]*") if uncompressed(path).name.lower() in stems]
+    if evidence is None and beside:
+        note(f"{min(beside)} lies beside the model but was not used. Pass --evidence {min(beside)} to apply it.")
+    for text in given or ():
+        model = model.condition(finding(model, text))
+    return model
+
+
+def _spelled(what: str, text: str, options: Any, where: str = "") -> Any:
+    matches = [option for option in options if str(option) == text]
+    if len(matches) > 1:
+        raise InvalidInput(f"The {what} {text!r}{where} is ambiguous: it could be any of {matches}.")
+    if not matches:
+        raise unknown(what, text, options, where)
+    return matches[0]
+
+
+def variable(model: fa.Model, text: str) -> Any:
+    return _spelled("variable", text, model.variables)
+
+
+def finding(model: fa.Model, text: str) -> dict[Any, Any]:
+    if "=" not in text:
+        raise InvalidInput(f"Expected VARIABLE=STATE, not {text!r}.")
+    # A name or a label may itself hold "=".
+    names = set(map(str, model.variables))
+    cut = next((m.start() for m in re.finditer("=", text) if text[: m.start()] in names), text.index("="))
+    name = variable(model, text[:cut])
+    return {name: _spelled("state", text[cut + 1 :], model.states[name], f" of variable {name!r}")}
+
+
+def widths(text: str) -> list[int]:
+    found: list[int] = []
+    for part in text.split(","):
+        match = re.fullmatch(r"([0-9]{1,3})(?::([0-9]{1,3})(?::([1-9][0-9]?))?)?", part.strip())
+        if not match or not 1 <= int(match[1]) <= int(match[2] or match[1]):
+            raise InvalidInput(
+                f"--tau takes a width of 1 or more, a rising range such as 4:20, or a list, not {text!r}."
+            )
+        found += range(int(match[1]), int(match[2] or match[1]) + 1, int(match[3] or 1))
+    return found
+
+
+def method_class(name: str) -> Any:
+    for known, kind in METHODS.items():
+        if known.replace("-", "") == re.sub("[-_]", "", name.lower()):
+            return kind
+    raise unknown("method", name, METHODS)
+
+
+def takes_tau(name: str) -> bool:
+    return "tau" in method_class(name).__dataclass_fields__
+
+
+def named_method(name: str, tau: int | None, ranking: str | None = None, seed: int | None = None) -> Any:
+    kind = method_class(name)
+    if takes_tau(name) != (tau is not None):
+        raise InvalidInput(f"--method {name} {'needs' if tau is None else 'takes no'} --tau.")
+    settings = {"tau": tau, "ranking": ranking, "rng": seed}
+    return kind(
+        **{key: value for key, value in settings.items() if value is not None and key in kind.__dataclass_fields__}
+    )
+
+
+@contextmanager
+def chosen_options(
+    tau: int | None,
+    seconds: float | None,
+    method: str | None,
+    memory: str | None,
+    threads: int | None,
+    scheduler: str | None,
+    no_time_limit: bool,
+    ranking: str | None = None,
+    seed: int | None = None,
+) -> Iterator[dict[str, Any]]:
+    """The keyword arguments for a question. A cluster stays connected while the block runs."""
+    if seconds is not None and (tau is not None or method is not None):
+        raise InvalidInput("--seconds excludes --tau and --method: pass only one.")
+    if ranking is not None and (method is None or method_class(method) is not fa.EdgeDeletion):
+        raise InvalidInput("--ranking needs --method edge-deletion.")
+    options: dict[str, Any] = {"memory": memory, "threads": threads}
+    if scheduler is None and not no_time_limit:
+        yield options | (
+            {"method": named_method(method, tau, ranking, seed)} if method else {"tau": tau, "seconds": seconds}
+        )
+        return
+    if tau is not None or seconds is not None or method_class(method or "exact") is not fa.Exact:
+        raise InvalidInput("--scheduler and --no-time-limit are for exact inference, without --tau or --seconds.")
+    limit: dict[str, Any] = {"max_seconds": None} if no_time_limit else {}
+    if scheduler is None:
+        yield options | {"method": fa.Exact(**limit)}
+        return
+    distributed = optional("distributed", "cluster")
+    try:
+        client = distributed.Client(scheduler, timeout=10, set_as_default=False)
+    except (OSError, ValueError) as error:
+        raise InvalidInput(f"Cannot reach a Dask scheduler at {scheduler}: {error}") from None
+    with client:
+        yield options | {"method": fa.Exact(client=client, **limit)}

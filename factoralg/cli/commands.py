@@ -1,0 +1,334 @@
+"""The subcommands. Each mirrors one call of the library."""
+
+import csv
+import sys
+import warnings
+from pathlib import Path
+from typing import Annotated, Any
+
+import numpy as np
+from typer import Argument, Option, Typer
+
+import factoralg as fa
+from factoralg.cli import arguments as arg
+from factoralg.cli.terminal import by_name, note, print_json, watched
+from factoralg.errors import InvalidInput, require_choice
+from factoralg.formats import uai
+from factoralg.methods.records import as_columns, as_text
+from factoralg.planning.plan import format_count
+from factoralg.runtime.limits import format_bytes
+
+app = Typer(
+    help="Inference in Markov random fields.",
+    add_completion=False,
+    no_args_is_help=True,
+    pretty_exceptions_enable=False,
+)
+
+
+def main() -> None:
+    warnings.showwarning = lambda message, *_, **__: note(message)
+    try:
+        app(prog_name="factoralg")
+    except fa.FactorAlgError as error:
+        print(f"Error: {error}", file=sys.stderr)
+        raise SystemExit(2) from None
+
+
+def _output(format: str, json: bool, *others: str) -> str:
+    require_choice("format", format.lower(), ("table", "json", *others))
+    if json and format.lower() not in ("table", "json"):
+        raise InvalidInput(f"--json and --format {format} exclude one another.")
+    return "json" if json else format.lower()
+
+
+@app.command()
+def infer(
+    file: arg.File,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    tau: arg.Tau = None,
+    seconds: arg.Seconds = None,
+    method: arg.Method = None,
+    ranking: arg.Ranking = None,
+    seed: arg.Seed = None,
+    json: arg.Json = False,
+    format: Annotated[str, Option("--format", help="table, json, or the UAI competition's MAR or PR.")] = "table",
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+    scheduler: arg.Scheduler = None,
+    no_time_limit: arg.NoTimeLimit = False,
+) -> None:
+    """Marginals and log Z."""
+    output, model = _output(format, json, "mar", "pr"), arg.load(file, evidence, given, maximize)
+
+    def show(result: Any) -> None:
+        if output == "json":
+            details = {"converged": result.converged, "error": result.error, "width": result.plan and result.plan.width}
+            print_json(log_z=result.log_z, kind=result.kind, **details, marginals=by_name(result.marginals.items()))
+        elif output == "table":
+            print(as_text(f"Inference by {type(result.method).__name__}", result._summary()), end="\n\n")
+            rows = [
+                [str(name), *(f"{s}: {p:.6f}" for s, p in zip(model.states[name], row))]
+                for name, row in result.marginals.items()
+            ]
+            print(as_columns([["variable", "state: probability"], *([row[0], "  ".join(row[1:])] for row in rows)]))
+        elif output == "pr" and result.log_z is None:
+            raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
+        else:
+            if result.kind != "exact":
+                note(f"This answer is approximate; log Z is of the kind '{result.kind}'.")
+            print(
+                uai.marginals_text(result.marginals.values()) if output == "mar" else uai.partition_text(result.log_z)
+            )
+
+    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, ranking, seed) as options:
+        if output == "pr" and (tau, seconds, method) == (None, None, None):  # one pass up is enough
+            watched(lambda: fa.log_partition(model, **options), lambda log_z: print(uai.partition_text(log_z)))  # type: ignore[arg-type]
+        else:
+            watched(lambda: fa.infer(model, **options), show)
+
+
+@app.command()
+def cost(
+    file: arg.File,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    tau: arg.Taus = None,
+    method: arg.Method = None,
+    json: arg.Json = False,
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+) -> None:
+    """Width, flops, peak memory and the costliest steps, without running anything."""
+    widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
+    model = arg.load(file, evidence, given, maximize)
+
+    def plans() -> list[Any]:
+        found: list[Any] = []
+        for width in widths:
+            try:
+                chosen = arg.named_method(method or "truncated", width) if width else None
+                found.append(fa.plan(model, method=chosen, memory=memory))
+            except fa.TooExpensive as error:
+                if not found:
+                    raise
+                note(error)
+        return found
+
+    def show(found: list[Any]) -> None:
+        keys = "width", "flops", "peak_bytes", "exact"
+        if json:
+            print_json(
+                plans=[{"tau": w, **{key: getattr(plan, key) for key in keys}} for w, plan in zip(widths, found)]
+            )
+            return
+        if tau:
+            rows = [
+                [
+                    str(w or "none"),
+                    str(p.width),
+                    format_count(p.flops),
+                    format_bytes(p.peak_bytes),
+                    "exact" if p.exact else "approximate",
+                ]
+                for w, p in zip(widths, found)
+            ]
+            print(as_columns([["tau", "width", "flops", "peak memory", "answer"], *rows]), end="\n\n")
+        print(found[-1])
+
+    watched(plans, show)
+
+
+@app.command()
+def bounds(
+    file: arg.File,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    event: Annotated[
+        list[str] | None, Option("--event", help="Also bound the probability of VARIABLE=STATE, repeated.")
+    ] = None,
+    marginals: Annotated[bool, Option("--marginals", help="Also bound every marginal.")] = False,
+    tau: arg.Tau = None,
+    seconds: arg.Seconds = None,
+    method: arg.Method = None,
+    json: arg.Json = False,
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+    scheduler: arg.Scheduler = None,
+    no_time_limit: arg.NoTimeLimit = False,
+) -> None:
+    """Bounds that hold, on log Z and on probabilities."""
+    model, findings = arg.load(file, evidence, given, maximize), dict[Any, Any]()
+    for name, state in (pair for text in event or () for pair in arg.finding(model, text).items()):
+        if findings.setdefault(name, state) != state:
+            raise InvalidInput(f"The event gives variable {name!r} two different states.")
+
+    def work() -> dict[str, Any]:
+        found: dict[str, Any] = {"log Z": fa.log_partition_bounds(model, **options)}
+        if event:
+            found["event"] = fa.probability_bounds(model, findings, **options)
+        return found | ({"marginals": fa.marginal_bounds(model, **options)} if marginals else {})
+
+    def show(answer: Any) -> None:
+        found = dict(answer) if isinstance(answer, dict) else {"log Z": answer}
+        each = found.pop("marginals", {})
+        if json:
+            parts = {"event": vars(found["event"])} if event else {}
+            parts |= {"marginals": by_name((name, vars(pair)) for name, pair in each.items())} if marginals else {}
+            print_json(**vars(found["log Z"]), **parts)
+            return
+        for name, pair in each.items():
+            found |= {f"P({name}={s})": sides for s, *sides in zip(model.states[name], *pair)}
+        print(
+            as_columns([["", "lower", "upper"], *([key, *map(repr, map(float, pair))] for key, pair in found.items())])
+        )
+
+    seconds = seconds and seconds / (1 + bool(event) + marginals)
+    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit) as options:
+        watched(work, show, partial=not event and not marginals)
+
+
+@app.command("map")
+def most_probable(
+    file: arg.File,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    best: Annotated[int | None, Option("--best", help="List this many states, best first.")] = None,
+    over: Annotated[
+        list[str] | None, Option("--over", help="Maximise over this variable, repeated; sum the rest.")
+    ] = None,
+    tau: arg.Tau = None,
+    seconds: arg.Seconds = None,
+    method: arg.Method = None,
+    json: arg.Json = False,
+    format: Annotated[str, Option("--format", help="table, json, or the UAI competition's MAP.")] = "table",
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+    scheduler: arg.Scheduler = None,
+    no_time_limit: arg.NoTimeLimit = False,
+) -> None:
+    """The most probable state, and whether it is proven so."""
+    output, model = _output(format, json, "map"), arg.load(file, evidence, given, maximize)
+    if over and (best is not None or output == "map"):
+        raise InvalidInput("--over excludes --best and --format MAP.")
+
+    def work() -> Any:
+        if best is not None:
+            return fa.k_best(model, best, **options)
+        return fa.most_probable(model, over=over and [arg.variable(model, text) for text in over], **options)
+
+    def show(answer: Any) -> None:
+        states = answer if isinstance(answer, list) else [answer]
+        if output == "json":
+            records = [vars(one) | {"state": by_name(one.state.items())} for one in states]
+            print_json(**(records[0] if best is None else {"states": records}))
+        elif output == "map":
+            if not states[0].optimal:
+                note("This state is not proven to be the best.")
+            print("\n".join(uai.state_text([model.states[n].index(s) for n, s in one.state.items()]) for one in states))
+        else:
+            facts = [
+                [key.replace("_", " "), *(str(getattr(one, key)) for one in states)]
+                for key in vars(states[0])
+                if key != "state"
+            ]
+            rows = [[str(name), *(str(one.state[name]) for one in states)] for name in states[0].state]
+            print(as_columns([*facts, [""], ["variable", "state"], *rows]))
+
+    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit) as options:
+        watched(work, show)
+
+
+@app.command()
+def sample(
+    file: arg.File,
+    count: Annotated[int, Option("--count", "-n", help="The number of samples.")] = 10,
+    seed: arg.Seed = None,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    tau: arg.Tau = None,
+    seconds: arg.Seconds = None,
+    json: arg.Json = False,
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+    scheduler: arg.Scheduler = None,
+    no_time_limit: arg.NoTimeLimit = False,
+) -> None:
+    """Samples, as CSV. Approximate ones have a last column of log importance weights."""
+    model = arg.load(file, evidence, given, maximize)
+
+    def show(draws: Any) -> None:
+        rows = np.asarray(draws).tolist()
+        if json:
+            details = {"exact": draws.exact, "effective_size": draws.effective_size, "log_weights": draws.log_weights}
+            print_json(variables=list(map(str, model.variables)), **details, samples=rows)
+        elif draws.exact:
+            csv.writer(sys.stdout, lineterminator="\n").writerows([model.variables, *rows])
+        else:
+            note(
+                f"These samples are approximate. With their weights they are worth {draws.effective_size:,.1f} exact ones."
+            )
+            weighted = ([*row, weight] for row, weight in zip(rows, draws.log_weights.tolist()))
+            csv.writer(sys.stdout, lineterminator="\n").writerows([[*model.variables, "log_weight"], *weighted])
+
+    with arg.chosen_options(tau, seconds, None, memory, threads, scheduler, no_time_limit) as options:
+        watched(lambda: fa.sample(model, count, rng=seed, **options), show)
+
+
+@app.command()
+def compare(
+    file: arg.File,
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    tau: arg.Taus = "4:12:2",
+    method: Annotated[
+        list[str] | None, Option("--method", help="A method to run, repeated. See `infer --help`.")
+    ] = None,
+    ranking: arg.Ranking = None,
+    seed: arg.Seed = 0,
+    json: arg.Json = False,
+    table: Annotated[Path | None, Option("--csv", help="Also write the table to this file.")] = None,
+    plot: Annotated[Path | None, Option("--plot", help="Also draw error, time and cost into this image file.")] = None,
+    maximize: arg.Maximize = False,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+) -> None:
+    """Errors, cost and time of several methods against a reference."""
+    widths, model = arg.widths(tau or ""), arg.load(file, evidence, given, maximize)
+    names = method or ["truncated", *["edge-deletion"] * (model.log_potential is not None), "loopy-bp", "gibbs"]
+    methods = [
+        arg.named_method(name, w, ranking, seed) for name in names for w in (widths if arg.takes_tau(name) else [None])
+    ]  # type: ignore[attr-defined]
+
+    def show(found: Any) -> None:
+        if json:
+            print_json(reference=found.title, reference_error=found.reference.error, rows=[vars(row) for row in found])
+        else:
+            print(found)
+        if table:
+            found.to_csv(table)
+        if plot:
+            figure = fa.plots.comparison(found)
+            try:
+                figure.savefig(plot)
+            except (OSError, ValueError) as error:
+                raise InvalidInput(f"{plot}: cannot be written: {error}") from None
+
+    watched(lambda: fa.compare(model, methods, memory=memory, threads=threads), show)
+
+
+@app.command()
+def convert(
+    file: arg.File,
+    target: Annotated[Path, Argument(help="The file to write; its name gives the format.")],
+    evidence: arg.EvidenceFile = None,
+    given: arg.Given = None,
+    maximize: arg.Maximize = False,
+) -> None:
+    """Write a model in another format."""
+    fa.write(arg.load(file, evidence, given, maximize), target)

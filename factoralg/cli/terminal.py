@@ -1,0 +1,86 @@
+"""What the command writes: results to standard output, and notes and progress to standard error."""
+
+from __future__ import annotations
+
+import json
+import math
+import sys
+import time
+from collections.abc import Callable, Iterable
+from typing import Any, TypeVar
+
+from factoralg.errors import InvalidInput
+from factoralg.runtime.progress import Watcher, watching
+
+Answer = TypeVar("Answer")
+INTERRUPTED = 130
+
+
+def note(text: object) -> None:
+    print(f"Note: {text}", file=sys.stderr)
+
+
+class _Bar(Watcher):
+    """Appears only on a terminal, and only once the work has taken a second."""
+
+    def __init__(self) -> None:
+        self._due, self._progress = time.monotonic() + 1 if sys.stderr.isatty() else math.inf, None
+
+    def advance(self, stage: str, fraction: float) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._progress is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+            columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+            self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
+            self._task = self._progress.add_task(stage, total=1.001)
+            self._progress.start()
+        self._progress.update(self._task, description=stage, completed=min(fraction, 1))
+
+    def close(self) -> None:
+        if self._progress is not None:
+            self._progress.stop()
+
+
+def watched(work: Callable[[], Answer], show: Callable[[Answer], None], *, partial: bool = True) -> None:
+    """Show the answer or, after Ctrl-C, the best one so far if the work offers `partial` ones."""
+    bar = _Bar()
+    try:
+        with watching(bar):
+            answer = work()
+    except KeyboardInterrupt:
+        bar.close()
+        ready = partial and bar.best is not None
+        note("Interrupted. This is the best answer so far." if ready else "Interrupted before there was an answer.")
+        if ready:
+            show(bar.best)
+        raise SystemExit(INTERRUPTED) from None
+    finally:
+        bar.close()
+    show(answer)
+
+
+def by_name(pairs: Iterable[tuple[Any, Any]]) -> dict[str, Any]:
+    named: dict[str, Any] = {}
+    for name, value in pairs:
+        if str(name) in named:
+            raise InvalidInput(f"Two variables both print as {str(name)!r}, so JSON cannot tell them apart.")
+        named[str(name)] = value
+    return named
+
+
+def print_json(**parts: Any) -> None:
+    """Strict JSON: an infinite number becomes the text "inf" or "-inf"."""
+
+    def strict(value: Any) -> Any:
+        if isinstance(value, dict):
+            return {key: strict(part) for key, part in value.items()}
+        if isinstance(value, list | tuple):
+            return [strict(part) for part in value]
+        if hasattr(value, "tolist"):
+            return strict(value.tolist())
+        return str(float(value)) if isinstance(value, float) and not math.isfinite(value) else value
+
+    print(json.dumps(strict(parts), default=str, allow_nan=False))

@@ -1,0 +1,132 @@
+"""Seeded generators of the models in chapter 6 of Wiig (2016), and of spin glasses.
+
+Each gives p ∝ exp(+polynomial). On a grid, the variable at (row, column) is named row · columns + column. A coefficient
+is one number for all terms, or a pair (low, high) to draw each uniformly. `periodic` joins opposite sides.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.model import Model
+from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.scalars import Scalar, is_scalar
+from factoralg.errors import InvalidInput, require_count, require_range
+from factoralg.methods.records import generator
+from factoralg.runtime.jit import Array
+
+__all__ = ["biased_ising", "boltzmann", "cancer", "ising", "spin_glass", "third_order_grid"]
+
+Coefficient = Scalar | tuple[float, float]
+CANCER_THETA = -0.50, -0.62, -0.60, -0.77, -0.32
+
+
+def _sites(rows: int, columns: int | None, periodic: bool) -> Array:
+    """The names on a grid; if it is periodic, with the first row and column repeated at the end."""
+    columns = rows if columns is None else columns
+    for what, count in (("rows", rows), ("columns", columns)):
+        require_count(f"The number of {what}{' of a periodic grid' * periodic}", count, 3 if periodic else 1)
+    return np.pad(np.arange(rows * columns).reshape(rows, columns), (0, int(periodic)), "wrap")
+
+
+def _scopes(*parts: Array) -> Array:
+    return np.stack([part.ravel() for part in parts], axis=1)
+
+
+def _edges(sites: Array) -> Array:
+    pairs = np.append(_scopes(sites[:, :-1], sites[:, 1:]), _scopes(sites[:-1], sites[1:]), axis=0)
+    return np.unique(np.sort(pairs), axis=0)
+
+
+def _squares(sites: Array) -> tuple[Array, Array, Array, Array]:
+    return sites[:-1, :-1], sites[:-1, 1:], sites[1:, :-1], sites[1:, 1:]
+
+
+def _drawn(sites: Array, blocks: Sequence[tuple[Array, Coefficient]], rng: Any, spins: bool = False) -> Model:
+    rng, parts = generator(rng), []
+    for scopes, coefficient in blocks:
+        if not is_scalar(coefficient) and np.shape(coefficient) != (2,):
+            raise InvalidInput(f"A coefficient is a number or a pair (low, high), not {coefficient!r}.")
+        values = [coefficient] * len(scopes) if is_scalar(coefficient) else rng.uniform(*coefficient, len(scopes))
+        parts.append(Polynomial.from_arrays(scopes, values, spins=spins))
+    return Model.from_log_potential(sum(parts, Polynomial(spins=spins, variables=np.unique(sites).tolist())))
+
+
+def ising(
+    rows: int, columns: int | None = None, *, coupling: Coefficient = (0, 1), periodic: bool = False, rng: Any = 0
+) -> Model:
+    """The thesis's unbiased Ising model, Σ β x y over neighbours. Its variables are 0 or 1, so it favours 1."""
+    sites = _sites(rows, columns, periodic)
+    return _drawn(sites, [(_edges(sites), coupling)], rng)
+
+
+def biased_ising(
+    rows: int,
+    columns: int | None = None,
+    *,
+    coupling: Coefficient = (0, 1),
+    bias: Coefficient = (0, 1),
+    periodic: bool = False,
+    rng: Any = 0,
+) -> Model:
+    """Σ α x + Σ β x y in 0/1 variables."""
+    sites = _sites(rows, columns, periodic)
+    return _drawn(sites, [(np.unique(sites), bias), (_edges(sites), coupling)], rng)
+
+
+def spin_glass(
+    rows: int,
+    columns: int | None = None,
+    *,
+    coupling: Coefficient = (-1, 1),
+    field: Coefficient = (-0.25, 0.25),
+    periodic: bool = False,
+    rng: Any = 0,
+) -> Model:
+    """Σ h s + Σ J s t in spins. With one number for `coupling`, it is the physicists' Ising model."""
+    sites = _sites(rows, columns, periodic)
+    return _drawn(sites, [(np.unique(sites), field), (_edges(sites), coupling)], rng, spins=True)
+
+
+def third_order_grid(
+    rows: int, columns: int | None = None, *, coefficient: Coefficient = (0, 1), periodic: bool = False, rng: Any = 0
+) -> Model:
+    """A term for every one, two and three 0/1 variables within a 2×2 square."""
+    sites = _sites(rows, columns, periodic)
+    a, b, c, d = _squares(sites)
+    pairs = np.concatenate([_edges(sites), _scopes(a, d), _scopes(b, c)])
+    triples = np.concatenate([_scopes(a, b, c), _scopes(a, b, d), _scopes(a, c, d), _scopes(b, c, d)])
+    return _drawn(sites, [(scopes, coefficient) for scopes in (np.unique(sites), pairs, triples)], rng)
+
+
+def boltzmann(variables: int = 100, edges: int = 204, *, scale: float = 1.0, rng: Any = 0) -> Model:
+    """A random graph of 0/1 variables with normal biases and weights. A stand-in: the thesis's weights are not public."""
+    require_count("variables", variables)
+    require_count("edges", edges, 0)
+    require_range("scale", scale, 0)
+    if edges > (possible := variables * (variables - 1) // 2):
+        raise InvalidInput(f"{variables} variables have at most {possible:,} edges, not {edges:,}.")
+    rng = generator(rng)
+    picks, firsts = rng.choice(possible, edges, replace=False), np.cumsum(np.arange(variables))
+    high = np.searchsorted(firsts, picks, "right")
+    biases = Polynomial.from_arrays(np.arange(variables), rng.normal(0, scale, variables))
+    return Model.from_log_potential(
+        biases + Polynomial.from_arrays(_scopes(picks - firsts[high - 1], high), rng.normal(0, scale, edges))
+    )
+
+
+def cancer(mask: Any, *, theta: Sequence[Scalar] = CANCER_THETA, periodic: bool = False) -> Model:
+    """The fourth-order model on the true cells of a 2-D mask, with a term for each 2×2 square that lies within it.
+
+    A square scores 0 with no cell on. We assume that `theta` is for one on, two adjacent, two diagonal, three and four.
+    """
+    inside = np.asarray(mask, bool)
+    if inside.ndim != 2 or len(theta) != 5:
+        raise InvalidInput("The cancer model needs a two-dimensional mask and five values of theta.")
+    scores = [0, theta[0], theta[1], theta[3], theta[4]]
+    table = [theta[2] if cells in (0b0110, 0b1001) else scores[cells.bit_count()] for cells in range(16)]
+    squares = _scopes(*_squares(_sites(inside.shape[0], inside.shape[1], periodic)))
+    squares = squares[inside.ravel()[squares].all(axis=1)]
+    terms = Polynomial.from_table(range(4), table).terms.items()
+    return _drawn(np.flatnonzero(inside), [(squares[:, list(corners)], value) for corners, value in terms], 0)

@@ -1,0 +1,162 @@
+"""Reads and writes a model in the format that the file's name says."""
+
+from __future__ import annotations
+
+import os
+import shutil
+import warnings
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from factoralg.algebra.evidence import Evidence
+from factoralg.algebra.model import Model, require_model
+from factoralg.algebra.network import Network, Shape
+from factoralg.algebra.scalars import to_floats
+from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice
+from factoralg.formats import libdai, native, qubo, uai
+from factoralg.formats.tokens import OPENERS
+from factoralg.runtime.jit import Array
+
+FORMATS = "uai", "lg", "fg", "qubo", "json"
+FilePath = str | os.PathLike[str]
+
+
+def uncompressed(path: Path) -> Path:
+    return path.with_suffix("") if path.suffix.lower() in OPENERS else path
+
+
+def _format_of(path: FilePath, given: str | None) -> tuple[Path, str]:
+    if not isinstance(path, str | os.PathLike):
+        raise InvalidInput(f"Expected the path of a file, not a {type(path).__name__}.")
+    if given is not None:
+        require_choice("format", given.lower(), FORMATS)
+    kind = (given or uncompressed(Path(path)).suffix[1:]).lower()
+    if kind not in FORMATS:
+        hint = " Load a BIF file with pgmpy, and pass it to fa.from_pgmpy." if kind == "bif" else ""
+        raise InvalidInput(
+            f"{path}: the name must end in .uai, .LG, .fg, .qubo or .json, then perhaps .gz or .xz.{hint}"
+        )
+    return Path(path), kind
+
+
+def read(
+    path: FilePath, *, evidence: FilePath | Evidence | None = None, maximize: bool = False, format: str | None = None
+) -> Model:
+    """A model from a file. `evidence` is a UAI evidence file or a mapping.
+
+    A .qubo file is an energy, unless `maximize` makes it a log potential. `format` overrides the file's extension.
+    """
+    path, kind = _format_of(path, format)
+    if maximize and kind != "qubo":
+        raise InvalidInput(f"{path}: maximize applies only to .qubo files, since other formats hold weights.")
+    if kind == "qubo":
+        model = qubo.read_model(path, maximize=maximize)
+    elif kind in ("uai", "lg"):
+        model = uai.read_model(path, log=kind == "lg")
+    else:
+        model = (libdai if kind == "fg" else native).read_model(path)
+    return (
+        uai.read_evidence(Path(evidence), model)
+        if isinstance(evidence, str | os.PathLike)
+        else model.condition(evidence)
+    )
+
+
+def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
+    """Only .json keeps everything. Other formats warn of what they lose, or refuse if it would change the distribution."""
+    model, (path, kind) = require_model(model), _format_of(path, format)
+    lost: list[str] = []
+    lines = [native.model_text(model)] if kind == "json" else _numbered_lines(model, kind, lost)
+    if lost:
+        message = f"{path} cannot keep {'; '.join(lost)}. A .json file keeps everything."
+        warnings.warn(message, LossyFormatWarning, stacklevel=2)
+    write_lines(path, lines)
+
+
+def write_lines(path: Path, lines: Iterable[str]) -> None:
+    """The file is replaced only once all of it has been written."""
+    target = Path(os.path.realpath(path))
+    draft = target.with_name(f".factoralg-{os.urandom(6).hex()}")
+    try:
+        with OPENERS.get(path.suffix.lower(), open)(draft, "wt", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+        if target.exists():
+            shutil.copymode(target, draft)
+        draft.replace(target)
+    except OSError as error:
+        raise InvalidInput(f"{path}: cannot be written: {error.strerror or error}.") from error
+    finally:
+        if draft.exists():
+            draft.unlink()
+
+
+def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
+    count = len(model.variables)
+    labels = (
+        model.variables if kind == "fg" and all(type(n) is int and n >= 0 for n in model.variables) else range(count)
+    )
+    if tuple(sorted(labels)) != model.variables:
+        lost.append(
+            "the variables' order" if labels is model.variables else "the variables' names (they are numbered in order)"
+        )
+    if any(states != tuple(range(len(states))) for states in model._labels.values()):
+        lost.append("the states' labels (they are numbered in order)")
+    if kind == "qubo":
+        return qubo.model_lines(count, _quadratic_terms(model, lost))
+    if model._findings:
+        lost.append("the evidence apart from the model (it is written as factors)")
+    # A .fg file knows a variable only through its factors.
+    extra = {
+        *model._findings,
+        *(set(range(count)).difference(model._network.shape.members.tolist()) if kind == "fg" else ()),
+    }
+    unaries = Network(Shape.of(model._cards, []).with_unaries_first(), model._state_logs).select(
+        np.array(sorted(extra), np.int64)
+    )
+    network = model._network.extended(unaries)
+    values = network.logs if kind == "lg" else _weights(model, network.logs)
+    if not model._flat:
+        tables = (f._table for f in model.factors if f._table.dtype == object)
+        if any(
+            to_floats(table).ravel().tolist() != table.ravel().tolist()
+            for table in tables
+            if kind != "lg" or _in_range(table)
+        ):
+            lost.append("exact numbers (they are rounded)")
+    return libdai.model_lines(network.shape, values, labels) if kind == "fg" else uai.model_lines(network.shape, values)
+
+
+def _in_range(table: Array) -> bool:
+    return all(abs(value) < 1e308 for value in table.ravel().tolist())
+
+
+def _weights(model: Model, logs: Array) -> Array:
+    if (extreme := np.abs(logs[logs > -np.inf]).max(initial=0)) > 708:
+        raise InvalidInput(
+            f"A weight of exp(±{extreme:g}) is beyond a float, so this format cannot keep it. Use .LG or .json."
+        )
+    weights = np.exp(logs)
+    # Weights that were given as such are written as they were, not through their logs.
+    if model._flat and not model._flat[2]:
+        weights[: len(model._flat[1])] = model._flat[1]
+    elif not model._flat and model._polynomial is None:
+        given = np.concatenate([np.empty(0), *(to_floats(factor.weights).ravel() for factor in model.factors)])
+        weights[: len(given)] = given
+    return weights
+
+
+def _quadratic_terms(model: Model, lost: list[str]) -> dict[tuple[int, ...], float]:
+    potential = model.log_potential
+    if potential is None or potential.degree > 2 or model._findings:
+        raise InvalidInput(
+            "A .qubo file holds only binary variables in terms of at most two, without zeros or evidence."
+        )
+    exact = {tuple(model._positions(scope)): -value for scope, value in potential.to_binary().terms.items()}
+    terms = dict(zip(exact, to_floats(list(exact.values())).tolist()))
+    if terms != exact:
+        lost.append("exact numbers (they are rounded)")
+    if constant := terms.pop((), 0):
+        lost.append(f"the energy's constant {constant!r} (so log Z rises by that)")
+    return terms

@@ -1,0 +1,137 @@
+"""Models to and from dimod, pgmpy and networkx. None of them is imported until it is needed."""
+
+import warnings
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.factor import Factor
+from factoralg.algebra.model import Model, require_model
+from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.scalars import Scalar, to_floats
+from factoralg.errors import InvalidInput, LossyFormatWarning, optional
+
+
+def from_dimod(source: Any, beta: Scalar = 1) -> Model:
+    """p ∝ exp(-beta · energy), from a BinaryQuadraticModel or a BinaryPolynomial, in spins or 0/1 variables."""
+    kind = getattr(getattr(source, "vartype", None), "name", None)
+    if kind not in ("SPIN", "BINARY"):
+        raise InvalidInput(f"Expected a dimod BinaryQuadraticModel or BinaryPolynomial, not a {type(source).__name__}.")
+    if hasattr(source, "quadratic"):
+        terms = {(): source.offset, **{(name,): bias for name, bias in source.linear.items()}, **source.quadratic}
+    else:
+        terms = {tuple(sorted(term, key=repr)): bias for term, bias in source.items()}
+    return Model.from_energy(Polynomial(terms, spins=kind == "SPIN"), beta)
+
+
+def to_dimod(model: Model) -> Any:
+    """The energy, with beta in it: a BinaryQuadraticModel or, above degree 2, a BinaryPolynomial."""
+    dimod, potential = optional("dimod"), require_model(model).log_potential
+    if potential is None or model._findings:
+        raise InvalidInput("dimod takes only binary variables, without hard zeros or evidence.")
+    terms = dict(zip(potential.terms, (-to_floats(list(potential.terms.values()))).tolist()))
+    kind, linear = (
+        "SPIN" if potential.spins else "BINARY",
+        {(name,): terms.get((name,), 0.0) for name in model.variables},
+    )
+    if any(labels not in ((0, 1), (-1, 1) if potential.spins else ()) for labels in model.states.values()):
+        warnings.warn("dimod cannot keep the states' labels: the first state is 0.", LossyFormatWarning, stacklevel=2)
+    if potential.degree > 2:
+        return dimod.BinaryPolynomial(linear | terms, kind)
+    pairs = {scope: value for scope, value in terms.items() if len(scope) == 2}
+    return dimod.BinaryQuadraticModel({name: v for (name,), v in linear.items()}, pairs, terms.get((), 0.0), kind)
+
+
+def from_pgmpy(network: Any) -> Model:
+    """From a discrete Markov network, factor graph or Bayesian network, with its names of states."""
+    if hasattr(network, "get_cpds"):
+        tables, names = network.get_cpds(), list(network.nodes)
+        for name in set(names) - {cpd.variable for cpd in tables}:
+            raise InvalidInput(f"The Bayesian network has no table for {name!r}.")
+    elif hasattr(network, "get_factors"):
+        tables, names = network.get_factors(), [name for name in network.nodes if not hasattr(name, "cardinality")]
+    else:
+        raise InvalidInput(f"Expected a pgmpy Markov or Bayesian network, not a {type(network).__name__}.")
+    if not all(hasattr(table, "state_names") for table in tables):
+        raise InvalidInput("Only pgmpy's discrete tables can be converted.")
+    states: dict[Any, list[Any]] = {}
+    factors = []
+    for table in tables:
+        values = np.asarray(table.values, float)
+        for axis, name in enumerate(table.variables):  # tables may list one variable's states in different orders
+            own = list(table.state_names[name])
+            if set(states.setdefault(name, own)) != set(own):
+                raise InvalidInput(f"Variable {name!r} has two different lists of states: {states[name]} and {own}.")
+            values = values.take([own.index(label) for label in states[name]], axis)
+        # The child goes last, as in a UAI file.
+        factors.append(Factor([*table.variables[1:], table.variables[0]], np.moveaxis(values, 0, -1)))
+    return Model(
+        factors, states={name: states.get(name, 2) for name in names if name in states or not isinstance(name, tuple)}
+    )
+
+
+def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
+    """A DiscreteMarkovNetwork with the evidence as factors.
+
+    With `bayesian`, a DiscreteBayesianNetwork: each factor must then be the distribution of its last variable.
+    """
+    networks, discrete = optional("pgmpy.models"), optional("pgmpy.factors.discrete")
+    states = {name: list(labels) for name, labels in require_model(model).states.items()}
+    network = networks.DiscreteBayesianNetwork() if bayesian else networks.DiscreteMarkovNetwork()
+    network.add_nodes_from(model.variables)
+    if bayesian:
+        _require_bayesian(model)
+        for factor in model.factors:
+            (*parents, child), table = factor.scope, _float_weights(factor).reshape(-1, factor.shape[-1]).T
+            try:
+                network.add_edges_from([(parent, child) for parent in parents])
+            except ValueError:
+                raise InvalidInput(f"The factors are no Bayesian network: {child!r} is its own ancestor.") from None
+            names = {name: states[name] for name in factor.scope}
+            network.add_cpds(
+                discrete.TabularCPD(child, len(table), table, parents or None, factor.shape[:-1] or None, names)
+            )
+        return network
+    # pgmpy counts equal factors once, so those with one scope are multiplied here.
+    merged = {
+        frozenset([name]): Factor([name], model._findings.get(i, [1] * len(states[name])))
+        for i, name in enumerate(model.variables)
+    }
+    for factor in model.factors if model.variables else ():
+        key = frozenset(factor.scope or model.variables[:1])
+        merged[key] = merged[key] * factor if key in merged else factor
+    for factor in merged.values():
+        network.add_edges_from([(a, b) for i, a in enumerate(factor.scope) for b in factor.scope[:i]])
+        names = {name: states[name] for name in factor.scope}
+        network.add_factors(discrete.DiscreteFactor(list(factor.scope), factor.shape, _float_weights(factor), names))
+    return network
+
+
+def _float_weights(factor: Factor) -> Any:
+    logs = factor.log_weights
+    if np.abs(logs[logs > -np.inf]).max(initial=0) > 708:
+        raise InvalidInput(f"The factor over {factor.scope} has weights beyond the range of pgmpy's floats.")
+    return to_floats(factor.weights)
+
+
+def _require_bayesian(model: Model) -> None:
+    if model._findings:
+        raise InvalidInput("A Bayesian network cannot hold evidence. Give it to pgmpy's query instead.")
+    children = [factor.scope[-1:] for factor in model.factors]
+    if len(children) != len(model.variables) or set(children) != {(name,) for name in model.variables}:
+        raise InvalidInput("The factors are no Bayesian network: each variable must be last in exactly one.")
+    for factor in model.factors:
+        if not np.allclose(_float_weights(factor).sum(axis=-1), 1, atol=1e-3):
+            raise InvalidInput(f"The factor over {factor.scope} does not sum to 1 over its last variable.")
+
+
+def from_networkx(graph: Any, *, coupling: str = "weight", field: str = "field", spins: bool = True) -> Polynomial:
+    """Σ J s t over edges + Σ h s over nodes, from these attributes. J is 1 and h is 0 where they are absent.
+
+    Choose its sign with `Model.from_energy` or `Model.from_log_potential`.
+    """
+    if not hasattr(graph, "is_directed") or graph.is_directed():
+        raise InvalidInput("Expected an undirected networkx graph.")
+    terms = [((name,), value) for name, value in graph.nodes(data=field, default=0)]
+    terms += [((a, b), value) for a, b, value in graph.edges(data=coupling, default=1)]
+    return Polynomial._from_pairs(terms, spins)

@@ -1,0 +1,129 @@
+"""Our own .json format, which keeps names, states, evidence and exact coefficients. docs/files.md describes it."""
+
+import json
+import math
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.evidence import Likelihood
+from factoralg.algebra.factor import Factor
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import names_of
+from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.scalars import scalar
+from factoralg.errors import InvalidInput
+from factoralg.formats.json_values import name_from_json, name_to_json, number_from_json, number_to_json
+from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text
+
+FORMAT, VERSION = "factoralg-model", 1
+
+
+def model_text(model: Model) -> str:
+    def numbers(values: Any) -> list[Any]:
+        return [number_to_json(value) for value in values]
+
+    labelled = (model._labels.get(name) for name in model.variables)
+    parts: dict[str, Any] = {
+        "format": FORMAT,
+        "version": VERSION,
+        "variables": name_to_json(model.variables),
+        "states": [name_to_json(labels or count) for labels, count in zip(labelled, model._cards.tolist())],
+        "evidence": [{"variable": i, "weights": numbers(weights)} for i, weights in sorted(model._findings.items())],
+    }
+    if (polynomial := model._polynomial) is not None:
+        parts["polynomial"] = {
+            "role": "energy" if model._is_energy else "log potential",
+            "beta": number_to_json(-model._scale if model._is_energy else 1),
+            "spins": polynomial.spins,
+            "terms": [[model._positions(scope), number_to_json(value)] for scope, value in polynomial.terms.items()],
+        }
+    else:
+        parts["factors"] = [
+            {
+                "scope": model._positions(f.scope),
+                "log_weights" if f._is_log else "weights": numbers(f._table.ravel().tolist()),
+            }
+            for f in model.factors
+        ]
+    lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in parts.items())
+    return "{\n" + ",\n".join(lines) + "\n}"
+
+
+def read_model(path: Path) -> Model:
+    text = read_text(path)
+    try:
+        return _model(json.loads(text))
+    except json.JSONDecodeError as error:
+        cause = f", line {error.lineno}: this is not valid JSON: {error.msg}"
+    except InvalidInput as error:
+        cause = f": {error}"
+    except KeyError as error:
+        cause = f": the key {error} is missing"
+    except (TypeError, ValueError, IndexError, AttributeError, ArithmeticError, RecursionError) as error:
+        cause = f": a value has the wrong form ({str(error)[:100]})"
+    raise InvalidInput(f"{path}{cause.rstrip('.')}.")
+
+
+def _model(parts: Any) -> Model:
+    if not isinstance(parts, dict) or parts.get("format") != FORMAT:
+        raise InvalidInput(f'this is not a model file: it lacks "format": "{FORMAT}"')
+    if parts["version"] != VERSION:
+        raise InvalidInput(
+            f"it has format version {parts['version']!r}, and this release reads {VERSION}. Upgrade factoralg"
+        )
+    if extra := set(parts) - {
+        "format",
+        "version",
+        "variables",
+        "states",
+        "evidence",
+        "polynomial" if "polynomial" in parts else "factors",
+    }:
+        raise InvalidInput(f"the key {min(extra)!r} does not belong in a model file")
+    names = names_of(tuple(map(name_from_json, _listed(parts["variables"]))), "list of variables")
+    states = [name_from_json(labels) for labels in _listed(parts["states"])]
+    cards = [labels if type(labels) is int else len(labels) for labels in states]
+    if len(cards) != len(names):
+        raise InvalidInput(f"there are {len(names)} variables, but states for {len(cards)}")
+    if not all(1 <= count <= MAX_STATES for count in cards) or sum(cards) > MAX_ENTRIES:
+        raise InvalidInput(f"a variable must have 1 to {MAX_STATES:,} states, and all together at most {MAX_ENTRIES:,}")
+
+    def named(positions: Any) -> tuple[Any, ...]:
+        for i in _listed(positions):
+            if type(i) is not int or not 0 <= i < len(names):
+                raise InvalidInput(f"the variable {i!r} is out of range: there are {len(names)}")
+        return names_of([names[i] for i in positions])
+
+    def factor(number: int, entry: Any) -> Factor:
+        scope, is_log = named(entry["scope"]), "log_weights" in entry
+        values = [number_from_json(value) for value in _listed(entry["log_weights" if is_log else "weights"])]
+        shape = [cards[i] for i in entry["scope"]]
+        if len(values) != math.prod(shape):
+            raise InvalidInput(f"factor {number} needs {math.prod(shape)} entries, but has {len(values)}")
+        table = np.array(values, float if all(type(value) is float for value in values) else object).reshape(shape)
+        return Factor.from_log(scope, table) if is_log else Factor(scope, table)
+
+    if "polynomial" in parts:
+        source = parts["polynomial"]
+        terms = [(named(scope), number_from_json(value)) for scope, value in source["terms"]]
+        polynomial = Polynomial._from_pairs(terms, source["spins"], names)
+        sign = {"energy": -1, "log potential": 1}[source["role"]]
+        model = Model._from_polynomial(polynomial, sign * scalar(number_from_json(source["beta"])), sign < 0, names)
+        if states != [model._labels.get(name, 2) for name in names]:
+            raise InvalidInput("the states of a polynomial's variables must be 2 or, for spins, [-1, 1]")
+    else:
+        factors = [factor(*entry) for entry in enumerate(_listed(parts["factors"]))]
+        model = Model(factors, states=dict(zip(names, states)), variables=names)
+        model.__dict__["_labels"] = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
+    for entry in _listed(parts.get("evidence", [])):
+        weights = np.array([number_from_json(value) for value in _listed(entry["weights"])], object)
+        model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
+    return model
+
+
+def _listed(value: Any) -> list[Any]:
+    if not isinstance(value, list):
+        raise InvalidInput(f"expected a list, not {str(value)[:40]!r}")
+    return value

@@ -1,0 +1,84 @@
+"""The method behind `seconds=`: raise τ until the answer is exact or the time is spent."""
+
+from __future__ import annotations
+
+import math
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+import numpy as np
+
+from factoralg.algebra.model import Model
+from factoralg.errors import TooExpensive, require_range
+from factoralg.methods.exact import Exact
+from factoralg.methods.records import EXACT, Bounds, Inference, MostProbable, Samples
+from factoralg.methods.truncated import Truncated
+from factoralg.planning.search import SECOND, search
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import offer, until
+
+Answer = TypeVar("Answer")
+_FIRST_TAU = 4
+
+
+@dataclass(frozen=True)
+class Anytime:
+    seconds: float
+
+    def __post_init__(self) -> None:
+        require_range("seconds", self.seconds, 1e-9)
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        def better(old: Inference, new: Inference) -> Inference:
+            return new if (new.error or 0) <= 3 * (old.error or 0) or new.kind == EXACT else old
+
+        return self._improve(model, limits, lambda method: method.infer(model, limits), better)
+
+    def bounds(self, model: Model, limits: Limits) -> Bounds:
+        return self._improve(model, limits, lambda method: method.bounds(model, limits), Bounds.__and__)
+
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        return self._improve(model, limits, lambda method: method.state_bounds(model, limits), Bounds.__and__)
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        def better(old: MostProbable, new: MostProbable) -> MostProbable:
+            best = max(new, old, key=lambda found: (found.optimal, found.log_weight))
+            return replace(best, upper_bound=max(min(old.upper_bound, new.upper_bound), best.log_weight))
+
+        return self._improve(model, limits, lambda method: method.most_probable(model, limits), better)
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        # Choosing a run by its own weights would bias the estimate of Z, so the last one always wins.
+        return self._improve(model, limits, lambda method: method.sample(model, count, rng, limits), lambda _, new: new)
+
+    def _improve(
+        self, model: Model, limits: Limits, ask: Callable[[Any], Answer], better: Callable[[Answer, Answer], Answer]
+    ) -> Answer:
+        end, shape = time.monotonic() + self.seconds, model._core.shape
+        tau, strategy = _FIRST_TAU, search(shape, tau=_FIRST_TAU)
+        if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
+            with suppress(TooExpensive):
+                return ask(Exact(_strategy=strategy))
+        best = ask(Truncated(tau, passes=6, _strategy=strategy))
+        offer(best)
+        spent, tried = 0.0, math.inf
+        with until(end), suppress(TooExpensive):
+            while not getattr(best, "optimal", False):
+                began = time.monotonic()
+                # Each step of τ about doubles the time. The last run gets as wide as the rest of the time allows.
+                steps = math.log2(max(end - began, 1e-9) / spent) if spent else 9
+                tau += 3 if steps > 7 else 2 if steps > 4.5 else max(1, int(steps - 0.3))
+                strategy = min(strategy, search(shape, tau=tau), key=lambda option: option.cost)
+                if strategy.cost < min(tried, SECOND * (end - time.monotonic())):
+                    tried = strategy.cost
+                    with suppress(TooExpensive):
+                        return better(best, ask(Exact(max_seconds=max(end - time.monotonic(), 0), _strategy=strategy)))
+                best = better(best, ask(Truncated(tau, _strategy=strategy)))
+                offer(best)
+                if strategy.width <= tau:
+                    break
+                spent = time.monotonic() - began
+        return best

@@ -1,0 +1,84 @@
+"""Importance sampling from the conditionals that truncated passes leave, to check and correct their marginals."""
+
+import math
+
+import numpy as np
+
+from factoralg.algebra.core import Core
+from factoralg.algebra.network import reduce_runs, spread
+from factoralg.execution.tape import STRATIFIED
+from factoralg.execution.truncation import Truncation
+from factoralg.execution.weighing import log_weights, tally
+from factoralg.runtime.jit import Array
+
+
+class ImportancePool:
+    """Batches of 2^τ draws, each about the work of a pass. They may come from different passes."""
+
+    def __init__(self, core: Core, truncation: Truncation) -> None:
+        self._core, self._truncation = core, truncation
+        self._rng = np.random.default_rng(0)  # the same model always gets the same answer
+        self._batches: list[tuple[float, float, Array]] = []  # log Z, effective size, beliefs
+        self._means: list[Array] = []
+
+    def draw(self, means: Array) -> None:
+        """One batch from the last pass, which was centred on `means`."""
+        count = self._truncation.batch_size
+        states, log_chances = self._truncation.draw(count, self._rng, STRATIFIED)
+        logs = log_weights(self._core, states) - log_chances
+        if (top := logs.max()) > -math.inf:
+            weights = np.exp(logs - top)
+            log_z = top + math.log(weights.mean())
+            weights /= weights.sum()
+            self._batches.append((log_z, 1 / (weights @ weights), tally(self._core, states, weights)))
+            self._means.append(means)
+
+    def _sizes(self) -> Array:
+        """What each batch is worth. One that finds less mass than another reliably did has missed a region."""
+        log_zs, sizes = (np.array([batch[i] for batch in self._batches]) for i in (0, 1))
+        reliable = (log_zs - 3 / np.sqrt(sizes)).max(initial=-np.inf)
+        return sizes * np.exp(4 * np.minimum(log_zs + 3 / np.sqrt(sizes) - reliable, 0))
+
+    @property
+    def worth(self) -> float:
+        return float(self._sizes().sum())
+
+    @property
+    def log_z(self) -> float:
+        return float(np.average([batch[0] for batch in self._batches], weights=self._sizes()))
+
+    @property
+    def beliefs(self) -> Array:
+        return np.average([batch[2] for batch in self._batches], 0, self._sizes())
+
+    def best_means(self, default: Array) -> Array:
+        """The centre of the pass that gave the best batch."""
+        return self._means[int(self._sizes().argmax())] if self._means else default
+
+    def distance(self, beliefs: Array) -> float:
+        return float(np.abs(self.beliefs - beliefs)[: self._core.unary_count].sum()) if self._batches else 0.0
+
+    def _squares(self, beliefs: Array) -> tuple[Array, Array]:
+        """For each entry, the squared gap between these beliefs and the samples', and the variance of the latter."""
+        sizes, sampled = self._sizes(), self.beliefs
+        shares, middle = sizes / sizes.sum(), (sampled + beliefs) / 2
+        scatter = shares**2 @ np.square([batch[2] - sampled for batch in self._batches])
+        # Few batches show too little of their scatter, so the variance of independent draws makes up the rest.
+        independent = max(shares @ shares, 0.05) * middle * (1 - middle) / sizes.sum()
+        return np.square(sampled - beliefs) + 1e-30, scatter + np.abs(independent) + 1e-30
+
+    def agrees(self, beliefs: Array) -> bool:
+        """Whether there are enough draws to tell, and they differ from the beliefs by no more than their noise."""
+        if self.worth < 1000:
+            return False
+        gaps, noises = (part[: self._core.unary_count].sum() for part in self._squares(beliefs))
+        return bool(gaps < 1.5 * noises)
+
+    def corrected(self, beliefs: Array) -> tuple[Array, float]:
+        """The beliefs, moved toward the samples' as far as the gap exceeds the noise; and the largest likely error."""
+        if self.worth < 10:
+            return beliefs, 1.0
+        offsets, count = self._core.shape.offsets, len(self._core.variables)
+        gaps, noises = (reduce_runs(np.add, part, offsets) for part in self._squares(beliefs))
+        moves = np.maximum(1 - 6 * noises / gaps, max(0, 1 - 1.5 * noises[:count].sum() / gaps[:count].sum()))
+        return beliefs + spread(moves, offsets) * (self.beliefs - beliefs), min(1, 7 * math.sqrt(noises[:count].max()))

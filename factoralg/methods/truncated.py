@@ -1,0 +1,114 @@
+"""Truncated elimination: edges are deleted during elimination, by projections centred on the marginals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field
+
+import numpy as np
+
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name, names_of
+from factoralg.errors import InvalidInput, require_choice, require_count
+from factoralg.execution.projections import PROBABILITIES, SQUARES
+from factoralg.execution.tape import INDEPENDENT
+from factoralg.execution.truncation import Truncation
+from factoralg.execution.weighing import log_weights
+from factoralg.methods.exact import Exact, core_names
+from factoralg.methods.recentring import MAX_PASSES, Recentring, natural_form
+from factoralg.methods.records import ESTIMATE, Bounds, Inference, MostProbable, Samples
+from factoralg.methods.state_search import bounded_best_state
+from factoralg.methods.two_sided import clamped_bounds, tightened
+from factoralg.planning.plan import Plan
+from factoralg.planning.search import Strategy
+from factoralg.planning.truncated import TruncatedPlan
+from factoralg.runtime.limits import Limits
+
+PROJECTIONS = {"least-squares": SQUARES, "probabilities": PROBABILITIES}
+# Marginals that still move by more than this have not converged.
+_UNSETTLED = 0.05
+
+
+@dataclass(frozen=True)
+class Truncated:
+    """No working table exceeds 2^tau entries. It is exact, and says so, when `tau` reaches the width.
+
+    `projection` is "least-squares" or "probabilities"; by default the first is used for binary models without zeros.
+    A run does at most the work of `passes` passes. `order` fixes the elimination order.
+    """
+
+    tau: int
+    _: KW_ONLY
+    projection: str | None = None
+    passes: int = MAX_PASSES
+    order: Sequence[Name] | None = None
+    _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
+
+    def __post_init__(self) -> None:
+        require_count("tau", self.tau)
+        require_count("passes", self.passes)
+        if self.projection is not None:
+            require_choice("projection", self.projection, PROJECTIONS)
+        if self.order is not None:
+            object.__setattr__(self, "order", names_of(self.order, "order"))
+
+    def prepare(self, model: Model, limits: Limits) -> Exact | Recentring:
+        """The exact method if it is within the width, and otherwise a run that has yet to start."""
+        plan = self._planned(model, limits)
+        if isinstance(plan, Exact):
+            return plan
+        core = model._core
+        form = natural_form(core) if self.projection is None else PROJECTIONS[self.projection]
+        if form == SQUARES and np.isinf(core.logs).any():
+            raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
+        return Recentring(core, Truncation(plan, limits.memory), form, self.passes)
+
+    def _planned(self, model: Model, limits: Limits) -> Exact | TruncatedPlan:
+        strategy = Exact(order=self.order, _strategy=self._strategy).strategy(model, tau=self.tau)
+        if strategy.width <= self.tau or not strategy.shape.arities.max() > 1:
+            return Exact(order=self.order, _strategy=strategy)
+        return TruncatedPlan(strategy, min(self.tau, 60), core_names(model), limits.memory)
+
+    def plan(self, model: Model, limits: Limits) -> Plan:
+        plan = self._planned(model, limits)
+        return plan.plan(model, limits) if isinstance(plan, Exact) else plan
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.infer(model, limits)
+        found = run.solve()
+        return Inference.of(
+            model,
+            run.core,
+            found.beliefs,
+            found.log_z,
+            ESTIMATE,
+            self,
+            plan=run.truncation.recorded_plan(),
+            converged=bool(found.change < _UNSETTLED),
+            error=float(found.error),
+            iterations=run.passes,
+        )
+
+    def bounds(self, model: Model, limits: Limits) -> Bounds:
+        run = self.prepare(model, limits)
+        return run.bounds(model, limits) if isinstance(run, Exact) else tightened(run, limits)
+
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        run = self.prepare(model, limits)
+        return run.state_bounds(model, limits) if isinstance(run, Exact) else clamped_bounds(run)
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.most_probable(model, limits)
+        return MostProbable.of(model, *bounded_best_state(run, limits))
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.sample(model, count, rng, limits)
+        run.aim()
+        states, log_chances = run.truncation.draw(count, rng, INDEPENDENT)
+        return Samples(run.core.source_state(states.T), log_weights(run.core, states) - log_chances, False, model)

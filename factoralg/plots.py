@@ -1,0 +1,212 @@
+"""Pictures, from the `plot` extra. Each function returns a matplotlib Figure, or draws on `ax` and returns its figure."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name
+from factoralg.comparison import Comparison, label_of
+from factoralg.errors import InvalidInput, optional, require_choice
+from factoralg.methods.records import Inference, Marginals
+from factoralg.planning.elimination import Graph
+from factoralg.planning.plan import Plan
+from factoralg.runtime.jit import Array
+
+__all__ = ["against_reference", "against_tau", "comparison", "graph", "junction_tree", "marginal_image"]
+
+_QUANTITIES = {
+    "max_error": "largest error of a marginal",
+    "relative_error": "mean relative error",
+    "misclassified": "share misclassified",
+    "edges_deleted": "edges deleted",
+    "seconds": "seconds",
+    "flops": "flops of one pass",
+    "peak_bytes": "peak bytes",
+}
+
+
+def _figure(width: float, height: float) -> Any:
+    return optional("matplotlib.pyplot", "plot").figure(figsize=(width, height), layout="constrained")
+
+
+def _axes(ax: Any, width: float = 5.5, height: float = 4.5) -> Any:
+    return _figure(width, height).subplots() if ax is None else ax
+
+
+def against_tau(table: Comparison, quantity: str = "max_error", *, ax: Any = None, legend: bool = True) -> Any:
+    """A line for each method against τ. A method without τ is a level. Errors below 1e-16 are drawn there."""
+    require_choice("quantity", quantity, _QUANTITIES)
+    ax, logarithmic = _axes(ax), quantity not in ("misclassified", "edges_deleted")
+    for number, label in enumerate(dict.fromkeys(row.method for row in table)):
+        rows = [row for row in table if row.method == label and getattr(row, quantity) is not None]
+        values = [max(getattr(row, quantity), 1e-16 * logarithmic) for row in rows]
+        if rows and rows[0].tau is None:
+            ax.axhline(values[0], color=f"C{number}", linestyle="--", label=label)
+        elif rows:
+            ax.plot(
+                *zip(*sorted(zip((row.tau for row in rows), values))),
+                "o-",
+                color=f"C{number}",
+                markersize=4,
+                label=label,
+            )
+    if table.reference.error and quantity == "max_error":
+        ax.axhline(table.reference.error, color="grey", linestyle=":", label="the reference's own error")
+    ax.set(xlabel="τ", ylabel=_QUANTITIES[quantity], yscale="log" if logarithmic and ax.lines else "linear")
+    ax.xaxis.get_major_locator().set_params(integer=True)
+    ax.grid(alpha=0.3)
+    if legend and ax.lines:
+        ax.legend(fontsize="small")
+    return ax.figure
+
+
+def comparison(table: Comparison) -> Any:
+    """Error, time and cost against τ, side by side."""
+    figure = _figure(13, 4.6)
+    for ax, quantity in zip(figure.subplots(1, 3), ("max_error", "seconds", "flops")):
+        against_tau(table, quantity, ax=ax, legend=False)
+    figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+    figure.suptitle(table.title)
+    return figure
+
+
+def against_reference(result: Inference, reference: Inference, *, ax: Any = None) -> Any:
+    """Each state's estimated probability against the reference's, leaving out every variable's first state."""
+    ax = _axes(ax, 4.5, 4.5)
+    points = (np.concatenate([one.marginals[name][1:] for name in reference.marginals]) for one in (reference, result))
+    ax.scatter(*points, s=10, alpha=0.7)
+    ax.axline((0.5, 0.5), slope=1, color="grey", linewidth=0.8)
+    ax.set(xlabel=f"reference: {label_of(reference.method)}", ylabel=label_of(result.method))
+    ax.set_aspect("equal", "datalim")
+    return ax.figure
+
+
+def graph(
+    model: Model,
+    deleted: Inference | Iterable[tuple[Name, Name]] = (),
+    *,
+    columns: int | None = None,
+    positions: Mapping[Name, Sequence[float]] | None = None,
+    ax: Any = None,
+) -> Any:
+    """The model's graph, with the deleted edges of an `EdgeDeletion` result dashed.
+
+    Variables lie at `positions`, or in order on a grid with `columns`, or else by their distances in the graph.
+    """
+    ax, count, edges = _axes(ax, 5.5, 5.8), len(model.variables), Graph.of(model._network.shape).edges()
+    if positions is not None:
+        points = np.array([positions[name] for name in model.variables], float)
+    else:
+        points = (
+            np.stack([np.arange(count) % columns, -(np.arange(count) // columns)], 1)
+            if columns
+            else _layout(count, edges)
+        )
+    pairs = getattr(deleted, "deleted_edges", ()) if isinstance(deleted, Inference) else deleted
+    gone = {tuple(sorted(model._positions(pair))) for pair in pairs}
+    marks, lines = (
+        np.array([tuple(edge) in gone for edge in edges.tolist()], bool),
+        optional("matplotlib.collections", "plot"),
+    )
+    ax.add_collection(lines.LineCollection(points[edges[~marks]], colors="0.2", label=f"{np.sum(~marks):,} kept"))
+    if gone:
+        style = {"colors": "C3", "linestyles": "dashed", "linewidths": 0.8, "label": f"{marks.sum():,} deleted"}
+        ax.add_collection(lines.LineCollection(points[edges[marks]], **style))
+        ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
+    ax.scatter(*points.T, s=300 if count <= 40 else 12, color="lightsteelblue" if count <= 40 else "C0", zorder=2)
+    for name, point in zip(model.variables, points) if count <= 40 else ():
+        ax.annotate(str(name), point, ha="center", va="center", fontsize=8, parse_math=False)
+    ax.set_aspect("equal")
+    ax.margins(0.07)
+    ax.set_axis_off()
+    return ax.figure
+
+
+def _layout(count: int, edges: Array) -> Array:
+    """Points whose distances are near those in the graph, by stress majorisation."""
+    from scipy.sparse import coo_array
+    from scipy.sparse.csgraph import shortest_path
+
+    if count > 1500:
+        raise InvalidInput(f"{count:,} variables are too many to lay out. Pass positions= or columns=.")
+    distances = shortest_path(coo_array((np.ones(len(edges)), edges.T), (count, count)).tocsr(), directed=False)
+    distances[np.isinf(distances)] = distances[np.isfinite(distances)].max(initial=0) + 1
+    squares = distances**2 - (distances**2).mean(axis=0)
+    values, vectors = np.linalg.eigh(-(squares - squares.mean(axis=1, keepdims=True)) / 2)
+    points = np.random.default_rng(0).normal(0, 0.05, (count, 2))
+    points[:, : min(count, 2)] += vectors[:, -2:] * np.sqrt(np.abs(values[-2:]))
+    weights = np.divide(1, distances**2, out=np.zeros_like(distances), where=distances > 0)
+    for _ in range(60 if count > 1 else 0):
+        pushes = weights * distances / (np.linalg.norm(points[:, None] - points, axis=2) + 1e-9)
+        moved = (weights - pushes) @ points + pushes.sum(axis=1)[:, None] * points
+        points = (points + moved / weights.sum(axis=1)[:, None]) / 2
+    return points
+
+
+def junction_tree(plan: Plan, *, ax: Any = None) -> Any:
+    """The cliques of an exact plan, roots at the top. A small tree shows their variables; a large one their sizes."""
+    if not hasattr(plan, "junction_tree"):
+        raise InvalidInput("Only the plan of an exact method or of EdgeDeletion has a junction tree.")
+    tree, ax = plan.junction_tree, _axes(ax, 8, 6)
+    children: dict[int, list[int]] = {-1: sorted(set(range(len(tree.cliques))) - {child for child, _ in tree.edges})}
+    for child, parent in tree.edges:
+        children.setdefault(parent, []).append(child)
+    points, leaves, stack, visited = np.zeros((len(tree.cliques) + 1, 2)), 0, [-1], []
+    while stack:
+        visited.append(node := stack.pop())
+        points[children.get(node, []), 1] = points[node, 1] - 1
+        stack += children.get(node, [])
+        points[node, 0], leaves = leaves, leaves + (node not in children)
+    for node in reversed(visited[1:]):
+        points[node, 0] = points[children.get(node, [node]), 0].mean()
+    small = len(tree.cliques) <= 20 and tree.width <= 8
+    for edge, separator in zip(tree.edges, tree.separators):
+        ax.plot(*points[list(edge)].T, color="0.6", linewidth=0.8, zorder=1)
+        if small:
+            _label(
+                ax, points[list(edge)].mean(axis=0), separator, 7, {"facecolor": "white", "edgecolor": "none", "pad": 1}
+            )
+    for point, clique in zip(points, tree.cliques) if small else ():
+        _label(ax, point, clique, 9, {"boxstyle": "round", "facecolor": "lightsteelblue"})
+    dots = ax.scatter(*points[:-1].T, c=[len(clique) for clique in tree.cliques], s=0 if small else 14, zorder=2)
+    if not small:
+        ax.figure.colorbar(dots, ax=ax, label="variables in the clique")
+    ax.set_title(f"{len(tree.cliques):,} cliques, width {tree.width}")
+    ax.margins(0.12)
+    ax.set_axis_off()
+    return ax.figure
+
+
+def _label(ax: Any, point: Array, names: Iterable[Name], size: int, box: dict[str, Any]) -> None:
+    ax.text(*point, " ".join(map(str, names)), ha="center", va="center", fontsize=size, bbox=box, parse_math=False)
+
+
+def marginal_image(
+    marginals: Marginals | Inference, shape: tuple[int, int] | None = None, *, state: int = -1, ax: Any = None
+) -> Any:
+    """The probability of each variable's last state, or of the one at index `state`, on a grid.
+
+    Variables are named (row, column), or row · columns + column for a grid of `shape`, which is square by default.
+    """
+    marginals = marginals.marginals if isinstance(marginals, Inference) else marginals
+    names, side = list(marginals), math.isqrt(len(marginals))
+    if all(isinstance(name, tuple) and len(name) == 2 for name in names):
+        cells = np.array(names).T
+        shape = shape or tuple(cells.max(axis=1) + 1)
+    else:
+        shape = shape or (side, side)
+        numbers = np.array(names if all(isinstance(name, int) for name in names) else range(len(names)))
+        if numbers.min() < 0 or numbers.max() >= shape[0] * shape[1]:
+            raise InvalidInput(f"The variables do not fit a grid of shape {shape}. Pass shape=(rows, columns).")
+        cells = np.array(np.divmod(numbers, shape[1]))
+    image, ax = np.full(shape, np.nan), _axes(ax)
+    image[tuple(cells)] = [marginals[name][state] for name in names]
+    shown = ax.imshow(image, vmin=0, vmax=1)
+    ax.figure.colorbar(shown, ax=ax, label="probability" if marginals.exact else "approximate probability")
+    ax.set(xticks=[], yticks=[])
+    return ax.figure

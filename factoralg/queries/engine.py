@@ -1,0 +1,181 @@
+"""Plan once, ask often."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Unpack
+
+import numpy as np
+
+from factoralg.algebra.core import Core
+from factoralg.algebra.evidence import Evidence
+from factoralg.algebra.model import Model, require_model, require_moderate
+from factoralg.algebra.network import Network, scaled
+from factoralg.algebra.rows import Rows
+from factoralg.algebra.scalars import scalar, to_floats
+from factoralg.errors import ImpossibleEvidence, InvalidInput
+from factoralg.methods.choice import inferred, pinned, verb
+from factoralg.methods.exact import Exact, core_names
+from factoralg.methods.records import ESTIMATE, EXACT, Inference, Marginals
+from factoralg.methods.truncated import Truncated
+from factoralg.planning.plan import Plan
+from factoralg.queries.options import Options, Question
+from factoralg.runtime.jit import Array
+from factoralg.runtime.progress import report
+
+
+def compile(model: Model, **options: Unpack[Options]) -> Engine:
+    """Plan for a model, to ask about it again with other evidence, temperatures or parameters."""
+    return Engine(Question.of(model, **options))
+
+
+class Engine:
+    """A model and its plan. Several threads may use it at once."""
+
+    def __init__(self, question: Question) -> None:
+        self.model, self._question, self._limits = question.model, question, question.limits
+        self._core, self._runner = self.model._core, None
+        method = pinned(question.method, self.model)
+        if isinstance(method, Truncated):
+            strategy = method._strategy
+            assert strategy is not None
+            names = core_names(self.model)
+            # More evidence changes the core, and the order still serves for what is left of it.
+            order = [names[v] for v in strategy.elimination.order.tolist()]
+            method = Exact(_strategy=strategy) if strategy.width <= method.tau else replace(method, order=order)
+        if isinstance(method, Exact):
+            self._runner = method.runner(self.model, self._limits, repeats=4)
+        self._method = method
+
+    @cached_property
+    def plan(self) -> Plan:
+        return self._runner.plan if self._runner else verb(self._method, "plan")(self.model, self._limits)
+
+    def infer(self, evidence: Evidence | None = None, *, beta: float = 1) -> Inference:
+        """`evidence` adds to the model's own. `beta` multiplies the log potential, and leaves zeros and evidence alone."""
+        model = self.model.condition(evidence)
+        if self._runner is None:
+            if beta != 1:
+                model = model._with_network(Network(model._network.shape, self._logs(beta)))
+            return inferred(self._method, model, self._limits)
+        log_z, beliefs = self._runner.beliefs(self._gathered(model, beta))
+        return Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan)
+
+    def _logs(self, beta: float) -> Array:
+        logs = scaled(self.model._network.logs, float(to_floats(scalar(beta, "beta"))))
+        require_moderate(logs)
+        return logs
+
+    def _gathered(self, model: Model, beta: float) -> Array:
+        return (
+            self._core.logs
+            if beta == 1 and model is self.model
+            else self._core.gather(self._logs(beta), model._state_logs)
+        )
+
+    def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
+        """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved."""
+        table, core = Rows(self.model, rows), self._core
+        log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), len(core.alive)))
+        if self._runner is None:
+            results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
+            for row, result in enumerate(results):
+                if result is not None:
+                    log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals._flat
+            return Batch(self, log_zs, flat, results)
+        base, step = (
+            self._gathered(self.model, beta),
+            max(1, min(self._limits.memory, 1 << 26) // (64 * len(core.logs))),
+        )
+        for low in range(0, len(table), step):
+            report("Rows", low / len(table))
+            part = range(low, min(low + step, len(table)))
+            logs = base + core.gather_rows(table.state_logs(part))
+            log_zs[low : part.stop], beliefs = self._runner.many_beliefs(logs, len(core.variables))
+            flat[low : part.stop] = core.state_marginals(beliefs)
+        return Batch(self, log_zs, flat, None)
+
+    def _attempt(self, evidence: Evidence, beta: float) -> Inference | None:
+        try:
+            return self.infer(evidence, beta=beta)
+        except ImpossibleEvidence:
+            return None
+
+    def using(self, other: Model) -> Engine:
+        """An engine for a model over the same variables. It plans again only if the plan cannot serve that model."""
+        if require_model(other).variables != self.model.variables or other.states != self.model.states:
+            raise InvalidInput("using() needs a model with the same variables and states. Compile the other one.")
+        core = self._embedded(other)
+        if core is None:
+            return Engine(replace(self._question, model=other))
+        engine = copy.copy(self)
+        engine.model, engine._core = other, core
+        return engine
+
+    def _embedded(self, other: Model) -> Core | None:
+        """The other model's numbers in our layout, if it has only our scopes and allows only our states."""
+        core, shape = self._core, other._network.shape
+        if not core.alive.all() and (other._core.alive & ~core.alive).any():
+            return None
+        if not shape.same_as(core.source):
+            # Every variable's own table is in the plan, whether or not a factor came with it.
+            ours = core.source.with_unaries_first()
+            numbers = {(): -1} | {scope: factor for factor, scope in enumerate(ours.scopes())}
+            if any(scope not in numbers for scope in shape.scopes()):
+                return None
+            ours = ours.extended(ours.of(ours.cards, [()]))
+            targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
+            factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
+            core = replace(core, source=shape, entry_targets=targets[ours.entries_of(factors)])
+        return replace(core, logs=core.gather(other._network.logs, other._state_logs))
+
+    def operands(self) -> list[Array]:
+        """The tables of weights for `plan.to_einsum()`."""
+        if self._runner is None or self._runner.plan.slices > 1:
+            raise InvalidInput("Only an exact plan without slices is one einsum.")
+        return [np.exp(self._core.shape.table(self._core.logs, f)) for f in range(self._core.shape.count)]
+
+    def __repr__(self) -> str:
+        return f"<Engine: {type(self._method).__name__} on {self.model!r}>"
+
+
+class Batch(Sequence[Inference]):
+    """The results for rows of evidence. `log_z` is an array, and `marginals[name]` has a row for each.
+
+    An impossible row has `log_z` -inf, and raises only when its own result or all the marginals are asked for.
+    """
+
+    def __init__(self, engine: Engine, log_z: Array, flat: Array, results: list[Any] | None) -> None:
+        self._engine, self._flat, self._results = engine, flat, results
+        kinds = {result.kind for result in results or () if result} or {EXACT}
+        self.log_z, self.kind = log_z, kinds.pop() if len(kinds) == 1 else ESTIMATE
+
+    def __len__(self) -> int:
+        return len(self.log_z)
+
+    def _require_possible(self, row: int) -> None:
+        if self.log_z[row] == -np.inf:
+            raise ImpossibleEvidence(f"Row {row} is impossible: no state agrees with both it and the model.")
+
+    @property
+    def marginals(self) -> Marginals:
+        for row in np.flatnonzero(self.log_z == -np.inf)[:1]:
+            self._require_possible(row)
+        return Marginals(self._engine.model, self._flat, self.kind == EXACT)
+
+    def __getitem__(self, index: Any) -> Any:
+        if isinstance(index, slice):
+            return [self[row] for row in range(len(self))[index]]
+        row, engine = range(len(self))[index], self._engine
+        self._require_possible(row)
+        if self._results is not None:
+            return self._results[row]
+        marginals = Marginals(engine.model, self._flat[row], True)
+        return Inference(marginals, None, float(self.log_z[row]), EXACT, engine._method, engine.plan, error=0.0)
+
+    def __repr__(self) -> str:
+        return f"<Batch: {len(self):,} rows, {self.kind}>"

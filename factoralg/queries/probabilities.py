@@ -1,0 +1,107 @@
+"""Probabilities of events, and bounds that hold."""
+
+from __future__ import annotations
+
+import math
+from contextlib import suppress
+from typing import Unpack
+
+import numpy as np
+
+from factoralg.algebra.evidence import Evidence, OneOf
+from factoralg.algebra.features import AtLeast
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name
+from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
+from factoralg.methods.anytime import Anytime
+from factoralg.methods.choice import log_z_bounds, verb
+from factoralg.methods.events import Chernoff, threshold_probability
+from factoralg.methods.exact import Exact
+from factoralg.methods.records import ESTIMATE, EXACT, Bounds, Marginals, labelled, rounding_margin
+from factoralg.methods.two_sided import share_bounds
+from factoralg.queries.inference import log_z_of
+from factoralg.queries.options import Options, Question
+
+Event = Evidence | AtLeast
+# The most runs that the search for a Chernoff bound usually takes.
+_CHERNOFF_RUNS = 30
+
+
+def probability(model: Model, event: Event, **options: Unpack[Options]) -> float:
+    """The probability of evidence, or of `AtLeast` with small integer weights. For a Likelihood, its mean."""
+    question = Question.of(model, **options).in_parts(2)
+    if isinstance(event, AtLeast):
+        if question.exact is None:
+            raise InvalidInput("The probability of a threshold is exact only. Use fa.probability_bounds.")
+        return threshold_probability(question.model, event, question.exact[0], question.limits, question.exact[1])
+    within = _within(question.model, event)
+    whole, part = log_z_of(question, question.model), log_z_of(question, within)
+    if whole is None or part is None:
+        raise InvalidInput(f"{type(question.method).__name__} gives no log Z, which this probability needs.")
+    if whole == -math.inf:
+        raise ImpossibleEvidence
+    kind = ESTIMATE if hasattr(whole, "kind") or hasattr(part, "kind") else EXACT
+    return labelled(min(math.exp(min(part - whole, 709)), _ceiling(model, event)), kind)
+
+
+def _within(model: Model, event: Evidence) -> Model:
+    if event is None:
+        raise InvalidInput("An event is a mapping from variables to states, or fa.AtLeast(...), not None.")
+    return model.condition(event)
+
+
+def _ceiling(model: Model, event: Evidence) -> float:
+    """1, unless a likelihood has larger weights."""
+    return float(math.prod(max(weights) for weights in model._with_findings({}).condition(event)._findings.values()))
+
+
+def _bounds_of(question: Question, model: Model) -> Bounds:
+    try:
+        return log_z_bounds(question.method, model, question.limits)
+    except ImpossibleEvidence:
+        return Bounds(-math.inf, -math.inf)
+
+
+def log_partition_bounds(model: Model, **options: Unpack[Options]) -> Bounds:
+    """A lower and an upper bound on log Z. Where inference is exact, only a margin for rounding lies between them."""
+    question = Question.of(model, **options)
+    return _bounds_of(question, question.model)
+
+
+def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -> Bounds:
+    """Bounds on `probability(model, event)`. A threshold may have any weights."""
+    question = Question.of(model, **options)
+    if isinstance(event, AtLeast):
+        return _threshold_bounds(question.in_parts(_CHERNOFF_RUNS), event)
+    question, model = question.in_parts(3), question.model
+    within, ceiling, rest = _within(model, event), _ceiling(model, event), None
+    if (whole := _bounds_of(question, model)).upper == -math.inf:
+        raise ImpossibleEvidence
+    # The opposite of an event about one variable is evidence too, and bounds a likely event far better.
+    findings = model._with_findings({}).condition(event)._findings
+    for i, weights in findings.items() if len(findings) == 1 else ():
+        if set(weights) <= {0, 1}:
+            others = OneOf(*(label for label, weight in zip(model._labels_at(i), weights) if not weight))
+            rest = _bounds_of(question, model.condition({model.variables[i]: others}))
+    return share_bounds(_bounds_of(question, within), whole, rest) & Bounds(0.0, ceiling)
+
+
+def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
+    model, method = question.model, question.method
+    exact = (Exact(max_seconds=method.seconds), 12) if isinstance(method, Anytime) else question.exact
+    if exact is not None:
+        with suppress(InvalidInput, TooExpensive):
+            value = threshold_probability(model, event, exact[0], question.limits, exact[1])
+            margin = math.exp(min(4 * rounding_margin(model._core), 700))
+            return Bounds(value / margin, min(1.0, (value + 1e-300) * margin))
+    method = method if isinstance(method, Chernoff) else Chernoff(inner=method)
+    return method.threshold_bounds(model, event, question.limits)
+
+
+def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Bounds]:
+    """By name, arrays of lower and upper bounds on the probability of each state. With `tau=`, two passes a state."""
+    question = Question.of(model, **options)
+    model, core = question.model, question.model._core
+    found = verb(question.method, "state_bounds")(model, question.limits)
+    lower, upper = (Marginals(model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
+    return {name: Bounds(lower[name], upper[name]) for name in model.variables}

@@ -1,0 +1,52 @@
+"""Most probable states, and samples."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, Unpack
+
+from factoralg.algebra.model import Model
+from factoralg.algebra.names import Name
+from factoralg.errors import InvalidInput, TooExpensive, require_count
+from factoralg.methods import ranked_states
+from factoralg.methods.choice import pinned, verb
+from factoralg.methods.exact import Exact
+from factoralg.methods.records import MostProbable, Samples, generator
+from factoralg.queries.options import Options, Question
+from factoralg.runtime.limits import format_bytes
+
+
+def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
+    if question.exact is None:
+        raise InvalidInput(f"{what} is exact only, so it takes tau= or method=fa.Exact(...) but no other method.")
+    return question.exact
+
+
+def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options: Unpack[Options]) -> MostProbable:
+    """The state of largest weight. With `over`, the best state of those variables when the rest are summed out."""
+    question = Question.of(model, **options)
+    if over is None:
+        return verb(question.method, "most_probable")(question.model, question.limits)
+    method, tau = _exact_only(question, "Marginal MAP")
+    return ranked_states.marginal_best(question.model, model._positions(over), method, question.limits, tau)
+
+
+def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostProbable]:
+    """The `count` states of largest weight, best first; fewer if fewer are possible."""
+    require_count("The number of states", count)
+    question = Question.of(model, **options)
+    method, tau = _exact_only(question, "k_best")
+    method = pinned(method, question.model)
+    if tau is not None and (width := method.strategy(question.model).width) > tau:
+        raise TooExpensive(f"k_best is exact only, and needs tau={width} here.", width, tau=width)
+    return ranked_states.k_best(question.model, count, method, question.limits)
+
+
+def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Options]) -> Samples:
+    """Independent draws: exact ones or, with `tau=`, weighted ones. `rng` is a seed or a NumPy Generator."""
+    require_count("The number of samples", count)
+    question = Question.of(model, **options)
+    needed = count * (24 * len(model.variables) + 64)
+    if needed > max(question.limits.memory, 1 << 28):
+        raise TooExpensive(f"{count:,} samples need {format_bytes(needed)}. Draw them in several calls.", None, needed)
+    return verb(question.method, "sample")(question.model, count, generator(rng), question.limits)
