@@ -72,7 +72,7 @@ class Truncation:
             self._sorted.offsets,
             np.empty((steps, 8), np.int64),
             np.empty((tables, 5), np.int64),
-            np.empty(scopes, np.int64),
+            np.zeros(scopes, np.int64),
             np.empty(vectors),
             np.empty(0),
             np.empty(pool),

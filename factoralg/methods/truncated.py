@@ -87,7 +87,7 @@ class Truncated:
             self,
             plan=run.truncation.recorded_plan(),
             converged=bool(found.change < _UNSETTLED),
-            error=float(found.error),
+            error=float(min(found.error + 1e-13, 1)),
             iterations=run.passes,
         )
 

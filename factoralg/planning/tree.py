@@ -84,7 +84,7 @@ class Tree:
 
     def sweep_cost(self) -> float:
         """Nanoseconds for one sweep of rotations."""
-        return 35.0 * len(self.children) + 5.0 * len(self.tables.members)
+        return 35.0 * (len(self.children) + 1) + 5.0 * len(self.tables.members)
 
     def rotated(self, coldness: Array, most_bits: float, seed: int = 1) -> Tree:
         """One sweep of Metropolis moves ((a b) c) → ((a c) b) at each coldness; no table grows past `most_bits`.

@@ -1,0 +1,80 @@
+import itertools
+from collections import Counter
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from oracle import complete_graph
+
+import factoralg as fa
+from factoralg import families, plots
+
+
+@pytest.mark.parametrize(
+    ("model", "degrees"),
+    [
+        (families.ising(5), {2: 40}),
+        (families.biased_ising(16), {1: 256, 2: 480}),
+        (families.biased_ising(3, 4, periodic=True), {1: 12, 2: 24}),
+        (families.spin_glass(3, 5), {1: 15, 2: 22}),
+        (families.boltzmann(edges=204), {1: 100, 2: 204}),
+        (families.boltzmann(edges=500), {1: 100, 2: 500}),
+        (families.boltzmann(5, 10), {1: 5, 2: 10}),
+        (families.third_order_grid(14), {1: 196, 2: 702, 3: 676}),
+        (families.third_order_grid(4, periodic=True), {1: 16, 2: 64, 3: 64}),
+    ],
+)
+def test_the_terms_of_each_family(model, degrees):
+    assert Counter(map(len, model.log_potential.terms)) == degrees
+
+
+def test_families_are_seeded():
+    first, again, other = (families.spin_glass(4, rng=seed).log_potential for seed in (1, 1, 2))
+    assert first == again != other
+
+
+def test_the_cancer_model_scores_each_square_by_its_pattern():
+    model = families.cancer([[1, 1, 0], [1, 1, 1]], theta=[1, 10, 100, 1000, 10_000])
+    scores = {
+        cells: model.log_weight(dict(zip(model.variables, (*cells, 1))))
+        for cells in itertools.product((0, 1), repeat=4)
+    }
+    assert model.variables == (0, 1, 3, 4, 5)
+    assert Counter(scores.values()) == {0: 1, 1: 4, 10: 4, 100: 2, 1000: 4, 10_000: 1} and scores[1, 0, 0, 1] == 100
+
+
+def test_the_three_errors_of_the_thesis():
+    # Deleting the edge leaves independent variables with odds 2 and 1/2; the true marginals are 17/20 and 12/20.
+    model = fa.Model([fa.Factor(("a", "b"), [2, 1, 6, 11])])
+    found = fa.marginals(model, method=fa.EdgeDeletion(1)).to_array()[:, 1]
+    truth, [row] = np.array([17, 12]) / 20, fa.compare(model, [fa.EdgeDeletion(1)])
+    assert row.relative_error == pytest.approx(np.mean(np.abs((truth - found) / (truth - 0.5))))
+    assert row.max_error == pytest.approx(np.abs(truth - found).max())
+    assert (row.misclassified, row.edges_deleted, row.tau) == (0.5, 1, 1)
+
+
+def test_what_is_undefined_or_refused_is_said():
+    table = fa.compare(complete_graph(4, [1, 0, 0, 1]), {"bp": fa.LoopyBP(), "pre": fa.Preconditioner()})
+    assert table[0].relative_error is None and "undefined" in table[0].note and "without zeros" in table[1].note
+    assert table.to_pandas()["method"].tolist() == ["bp", "pre"] and "<table>" in table._repr_html_()
+
+
+def test_a_reference_that_is_not_exact_is_named_with_its_error():
+    table = fa.compare(families.boltzmann(70, 1500, scale=0.1), [fa.LoopyBP(damping=0.2)])
+    assert "approximate reference" in str(table) and 0 < table.reference.error < 0.02
+    assert table[0].method == "LoopyBP(damping=0.2)" and table[0].max_error < 0.02
+
+
+def test_plots_show_the_data():
+    model = families.biased_ising(5)
+    table = fa.compare(model, [*map(fa.EdgeDeletion, (2, 3, 4)), fa.LoopyBP()])
+    result = table.results[1]
+    assert plots.against_tau(table).axes[0].lines[0].get_ydata().tolist() == [row.max_error for row in table[:3]]
+    assert len(plots.comparison(table).axes) == 3
+    assert len(plots.against_reference(result, table.reference).axes[0].collections[0].get_offsets()) == 25
+    for columns in (5, None):
+        kept, gone = plots.graph(model, result, columns=columns).axes[0].collections[:2]
+        assert len(gone.get_segments()) == len(result.deleted_edges) == 40 - len(kept.get_segments())
+    assert len(plots.junction_tree(result.plan).axes[0].lines) == len(result.plan.junction_tree.edges)
+    assert plots.marginal_image(result).axes[0].images[0].get_array()[1, 2] == result.marginals[7][1]
+    plt.close("all")
