@@ -181,7 +181,8 @@ def test_a_batch_takes_soft_evidence_and_names_a_bad_row(tau):
     assert batch.kind == ("estimate" if tau else "exact")
     for result, row in zip(batch, rows, strict=True):
         assert (
-            largest_error(result, fa.infer(fa.Model.from_log_potential(model.log_potential / 2), evidence=row)) < 1e-3
+            largest_error(result, fa.infer(fa.Model.from_log_potential(model.log_potential / 2), evidence=row))
+            < result.error + 1e-12
         )
     with pytest.raises(fa.InvalidInput, match="Row 1: Unknown state 0"):
         engine.infer_many([{0: 1}, {0: 0}])

@@ -50,12 +50,12 @@ def test_it_equals_direct_maximisation(missing, l2):
 @pytest.mark.parametrize("missing", [0, 0.25])
 def test_standard_errors_cover_the_truth(missing):
     truth, scores = [-0.5, 1.0], []
-    for draws in np.split(with_holes(fa.sample(model_of(FEATURES, truth), 150 * 200, rng=1), missing), 150):
+    for draws in np.split(with_holes(fa.sample(model_of(FEATURES, truth), 500 * 200, rng=1), missing), 500):
         found = fa.fit(FEATURES, draws)
         scores += [
             (found.parameters[name] - value) / found.standard_errors[name] for name, value in zip(FEATURES, truth)
         ]
-    assert 0.91 < np.mean(np.abs(scores) < 1.96) < 0.985
+    assert 0.925 < np.mean(np.abs(scores) < 1.96) < 0.975
 
 
 @pytest.mark.parametrize(

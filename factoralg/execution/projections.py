@@ -2,7 +2,7 @@
 
 Tables are logs. For a step they are arranged as [a, j, r], with weights wa[a, r] and wj[j, r] that sum to 1 for each r.
 With E the weighted mean, least squares takes u = E_j t and v = E_a t - E_a E_j t. The projection in probabilities takes
-the same means of exp(t) and then logs, so its support only grows. The bounds keep u and take v = max_a or min_a (t - u).
+the same means of exp(t) and then logs, so its support only grows. The bounds take v = max_a or min_a of t - u.
 """
 
 import math
@@ -15,6 +15,8 @@ from factoralg.runtime.jit import Array, fused, inlined, summing, tight
 SQUARES, PROBABILITIES, UPPER, LOWER = range(4)
 # No weight falls below this share, so that no possible state is ever ruled out.
 _FLOOR = 1e-14
+# A bound tries at most this many of j's states.
+_COLUMNS = 4
 
 
 @inlined
@@ -68,7 +70,7 @@ def log_mean(out: Array, table: Array, shares: Array, first: int, step: int, wei
 def split(form: int, t: Array, wa: Array, wj: Array, u: Array, v: Array, size: int, work: Array) -> None:
     """In PROBABILITIES, work[0], work[1] and work[2] are left with q(j | a, r), q(a | j, r) and q(j | r)."""
     a_count, j_count, common = len(wa) // size, len(wj) // size, work[3][:size]
-    if form == SQUARES or form == PROBABILITIES:
+    if form < UPPER:
         if form == SQUARES:
             for a in range(a_count):
                 _mean(_row(u, a, size), t, a * j_count, 1, wj, j_count)
@@ -86,25 +88,60 @@ def split(form: int, t: Array, wa: Array, wj: Array, u: Array, v: Array, size: i
             for r in range(size):
                 row[r] = row[r] - common[r] if common[r] > -np.inf else 0.0
         return
-    # With zeros, u is the mean of the finite entries, and a row where it is -inf has no say in v.
-    sign = 1.0 if form == UPPER else -1.0
-    fill(v, -np.inf)
-    for a in range(a_count):
-        mean = _row(u, a, size)
-        fill(mean, 0.0)
-        fill(common, 0.0)
+    _envelope(1.0 if form == UPPER else -1.0, t, wa, wj, u, v, size, work)
+
+
+@fused
+def _envelope(sign: float, t: Array, wa: Array, wj: Array, u: Array, v: Array, size: int, work: Array) -> None:
+    """u + v ≥ t, or ≤ t if `sign` is negative, with as small a mean gap as any of a few choices of u gives.
+
+    For each r, u is the mean of t over j or one of its columns. With two states each, the best of these is optimal.
+    """
+    a_count, j_count = len(wa) // size, len(wj) // size
+    mean, trial_u, trial_v = work[0][: len(u)], work[1][: len(u)], work[2][: len(v)]
+    shift, cost, least = work[3][:size], work[5][:size], work[8][:size]
+    for a in range(a_count):  # with zeros, it is the mean of the finite entries
+        row = _row(mean, a, size)
+        fill(row, 0.0)
+        fill(shift, 0.0)
         for j in range(j_count):
-            row, weight = _row(t, a * j_count + j, size), _row(wj, j, size)
+            cell, weight = _row(t, a * j_count + j, size), _row(wj, j, size)
             for r in range(size):
-                mean[r] += weight[r] * row[r] if row[r] > -np.inf else 0.0
-                common[r] += weight[r] if row[r] > -np.inf else 0.0
+                row[r] += weight[r] * cell[r] if cell[r] > -np.inf else 0.0
+                shift[r] += weight[r] if cell[r] > -np.inf else 0.0
         for r in range(size):
-            mean[r] = mean[r] / common[r] if common[r] > 0 else -np.inf
-        for j in range(j_count):
-            row, extreme = _row(t, a * j_count + j, size), _row(v, j, size)
+            row[r] = row[r] / shift[r] if shift[r] > 0 else -np.inf
+    for column in range(-1, min(j_count, _COLUMNS)):
+        # Every choice gets the same mean over a. Otherwise u and v would jump between values of r, in ways that cancel.
+        fill(shift, 0.0)
+        for a in range(a_count):
+            row, base, weight = _row(trial_u, a, size), _row(mean, a, size), _row(wa, a, size)
+            cell = base if column < 0 else _row(t, a * j_count + column, size)
             for r in range(size):
-                extreme[r] = max(extreme[r], sign * (row[r] - mean[r])) if mean[r] > -np.inf else extreme[r]
-    for i in range(len(v) if form == LOWER else 0):
+                row[r] = cell[r] if cell[r] > -np.inf else base[r]
+                shift[r] += weight[r] * (row[r] - base[r]) if cell[r] > -np.inf else 0.0
+        fill(trial_v, -np.inf)
+        for a in range(a_count):
+            row = _row(trial_u, a, size)
+            for r in range(size):
+                row[r] -= shift[r]
+            for j in range(j_count):
+                cell, extreme = _row(t, a * j_count + j, size), _row(trial_v, j, size)
+                for r in range(size):  # a row where u is -inf has no say in v
+                    extreme[r] = max(extreme[r], sign * (cell[r] - row[r])) if row[r] > -np.inf else extreme[r]
+        fill(cost, 0.0)
+        for j in range(j_count):
+            extreme, weight = _row(trial_v, j, size), _row(wj, j, size)
+            for r in range(size):
+                cost[r] += weight[r] * extreme[r] if abs(extreme[r]) < np.inf else 0.0
+        for k in range(a_count + j_count):
+            kept = _row(u, k, size) if k < a_count else _row(v, k - a_count, size)
+            tried = _row(trial_u, k, size) if k < a_count else _row(trial_v, k - a_count, size)
+            for r in range(size):
+                kept[r] = tried[r] if column < 0 or cost[r] < least[r] else kept[r]
+        for r in range(size):
+            least[r] = cost[r] - 1e-13 * abs(cost[r]) if column < 0 or cost[r] < least[r] else least[r]
+    for i in range(len(v) if sign < 0 else 0):
         v[i] = -v[i] if v[i] > -np.inf else 0.0
 
 
@@ -153,7 +190,6 @@ def _normalize(table: Array, count: int, totals: Array) -> None:
 @fused
 def _target(out: Array, gradient: Array, current: Array, count: int, rate: float, totals: Array) -> None:
     """Part of the way from the `current` conditional to the gradient's. Where that has no mass, it stays."""
-    size = len(totals)
     for i in range(len(out)):
         out[i] = max(gradient[i], 0.0) + 1e-100 * current[i]
     _normalize(out, count, totals)

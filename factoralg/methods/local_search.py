@@ -24,19 +24,19 @@ def spans(network: Network) -> Array:
 
 
 def annealed(core: Core, state: Array, sweeps: int, rng: np.random.Generator, heat: float = 1.0) -> Array:
-    """Gibbs sweeps that cool from `heat` times a typical factor's span, and end greedily.
+    """Gibbs sweeps that cool from `heat` times a typical variable's field, and end greedily.
 
     A forbidden entry counts here as merely very bad, so that the search can find its way out of one.
     """
     ranges = spans(core)
-    scale = float(np.sqrt(np.mean(np.square(ranges[ranges > 0])))) if ranges.any() else 1.0
+    scale = float(np.sqrt(np.square(ranges) @ core.shape.arities / max(len(state), 1))) / 2 or 1.0
     worst = np.repeat(reduce_runs(np.maximum, core.logs, core.shape.offsets) - ranges, core.shape.sizes)
     sites = Sites.of(Network(core.shape, np.maximum(core.logs, worst - 10 * scale) / scale))
-    betas = np.append(np.geomspace(1 / heat, 20, sweeps), [1e15] * 4)
+    betas = np.append(np.geomspace(1 / heat, 30, sweeps), [1e15] * 4)
     state, scratch = state.astype(np.int64), np.zeros((3, core.unary_count))
     entries = core.shape.entries_at(state)
     for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(core.shape.members) // 2_000_000)):
-        report("Annealing", part[0] / 20)
+        report("Annealing", part[0] / 30)
         sweep_factors.compiled(sites, state, entries, part, int(rng.integers(1 << 62)), *scratch)
     return state
 

@@ -6,7 +6,7 @@ import numpy as np
 
 from factoralg.algebra.core import Core
 from factoralg.algebra.model import Model
-from factoralg.algebra.network import Network, reduce_runs
+from factoralg.algebra.network import Network, reduce_runs, spread, starts_of
 from factoralg.errors import require_count, require_range
 from factoralg.methods.local_search import decoded
 from factoralg.methods.records import MostProbable, rounding_margin
@@ -31,9 +31,10 @@ class TreeReweightedMaxProduct:
         require_count("max_iterations", self.max_iterations)
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        return MostProbable.of(model, *self.solve(model._core))
+        return MostProbable.of(model, *self.solve(model._core)[:2])
 
-    def solve(self, core: Core) -> tuple[Array, float]:
+    def solve(self, core: Core) -> tuple[Array, float, Array]:
+        """A state, the bound, and for each variable's state a bound on all that have it."""
         graph = RegionGraph.of_factors(core, entropic=False)
         shape = graph.linked
         # A variable shares what it has heard among the factors that reach further in the direction of the sweep.
@@ -54,7 +55,7 @@ class TreeReweightedMaxProduct:
                 states = [max([*states, decoded(core, _balanced(core, graph))], key=core.log_weight)]
                 if previous - bound < self.tolerance or bound - core.log_weight(states[0]) <= rounding_margin(core):
                     break
-        return states[0], bound
+        return states[0], bound, _state_bounds(core, graph.links.replies)
 
 
 def _balanced(core: Core, graph: RegionGraph) -> Array:
@@ -70,14 +71,22 @@ def _balanced(core: Core, graph: RegionGraph) -> Array:
     return tables
 
 
+def _state_bounds(core: Core, moves: Array) -> Array:
+    """Holding a variable at a state takes from the bound what each of its tables then lacks of its best."""
+    shape, logs = core.shape, shifted(core, moves)
+    slots, entries, states = shape.incidence
+    losses = np.full(len(shape.slot_states), np.inf)
+    gaps = spread(reduce_runs(np.maximum, logs, shape.offsets), shape.offsets) - logs
+    np.minimum.at(losses, starts_of(shape.cards[shape.members])[slots] + states, gaps[entries])
+    return dual_bound(core, moves) - np.bincount(shape.slot_states, losses, core.unary_count)
+
+
 def shifted(core: Core, moves: Array) -> Array:
     """The same log weights, with an amount for each coupling, variable and state moved from variable to coupling."""
     shape, logs = core.couplings.shape, core.logs.copy()
     slots, entries, states = shape.incidence
     cards = shape.cards[shape.members]
-    logs[core.unary_count : -1] += np.bincount(
-        entries, moves[(np.cumsum(cards) - cards)[slots] + states], shape.offsets[-1]
-    )
+    logs[core.unary_count : -1] += np.bincount(entries, moves[starts_of(cards)[slots] + states], shape.offsets[-1])
     logs[: core.unary_count] -= np.bincount(shape.slot_states, moves, core.unary_count)
     return logs
 

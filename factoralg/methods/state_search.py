@@ -6,17 +6,19 @@ import math
 
 import numpy as np
 
-from factoralg.algebra.core import Core, clamped
+from factoralg.algebra.core import Core, clamped, reduce
 from factoralg.algebra.network import scaled
 from factoralg.errors import ImpossibleEvidence
 from factoralg.execution.projections import UPPER
 from factoralg.execution.tape import GREEDY_FIRST, INDEPENDENT
 from factoralg.execution.truncation import Truncation
 from factoralg.execution.weighing import log_weights
+from factoralg.methods.exact import best_of
 from factoralg.methods.local_search import annealed, best_in_block, spans
 from factoralg.methods.max_product import TreeReweightedMaxProduct
 from factoralg.methods.recentring import Recentring, natural_form
 from factoralg.methods.records import rounding_margin, valid_beliefs
+from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -28,6 +30,7 @@ class StateSearch:
     def __init__(self, run: Recentring, limits: Limits) -> None:
         self.run, self.core, self._limits = run, run.core, limits
         self._rng = np.random.default_rng(0)  # the same model always gets the same answer
+        self._dropped = 0
         self.state, self.log_weight = np.zeros(len(self.core.variables), np.int64), -math.inf
 
     def consider(self, state: Array) -> None:
@@ -65,6 +68,17 @@ class StateSearch:
         for restart in range(restarts):
             self.consider(annealed(self.core, self.state, sweeps // restarts, self._rng, 0.3 if restart % 2 else 1.5))
 
+    def solve_among(self, state_bounds: Array) -> bool:
+        """Drop the states that cannot beat ours. If what is left is narrow, solve it, which proves the optimum."""
+        hopeless = state_bounds < self.log_weight - 16 * rounding_margin(self.core)
+        if hopeless.sum() <= self._dropped:
+            return False
+        part, tau = reduce(self.core, np.where(hopeless, -np.inf, 0.0)), self.run.truncation.plan.tau
+        strategy, self._dropped = search_order(part.shape, tau=tau), int(hopeless.sum())
+        if strategy.width <= tau:
+            self.consider(part.source_state(best_of(part, self._limits, strategy)[1]))
+        return strategy.width <= tau
+
     def solve_blocks(self, rounds: int) -> None:
         plan = self.run.truncation.plan
         elimination = plan._strategy.elimination
@@ -75,10 +89,13 @@ class StateSearch:
 
 def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
     core, search, truncation = run.core, StateSearch(run, limits), run.truncation
-    state, upper = TreeReweightedMaxProduct(max_iterations=100).solve(core)
+    state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core)
     search.consider(state)
 
     def settled() -> bool:
+        nonlocal upper
+        if upper - search.log_weight > rounding_margin(core) and search.solve_among(state_bounds):
+            upper = search.log_weight
         return upper - search.log_weight <= rounding_margin(core)
 
     def bound(means: Array) -> float:

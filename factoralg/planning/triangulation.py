@@ -22,6 +22,12 @@ class Triangulation:
         self._edges[low] ^= 1 << (high - low - 1)
         self._update([low])
 
+    def edge_count_without(self, low: int, high: int) -> int:
+        self.toggle(low, high)
+        count = self.edge_count
+        self.toggle(low, high)
+        return count
+
     def _update(self, pending: list[int]) -> None:
         cliques, children, done = self._cliques, self._children, -1
         while pending:

@@ -1,0 +1,69 @@
+"""The same job in other libraries: from 0/1 terms of a log potential to log Z and every P(x = 1)."""
+
+import numpy as np
+
+
+class Ours:
+    def __init__(self, terms):
+        import factoralg as fa
+
+        self.compile, self.model = fa.compile, fa.Model.from_log_potential(fa.Polynomial(terms))
+
+    def first(self):
+        self.engine = self.compile(self.model)
+        return self.again(1)
+
+    def again(self, beta):
+        result = self.engine.infer(beta=beta)
+        return result.log_z, result.marginals.to_array()[:, 1]
+
+
+class EinsumWithTorch:
+    """opt_einsum's default path, with marginals by autodiff. Each table is scaled to a largest weight of 1."""
+
+    def __init__(self, terms):
+        import opt_einsum
+        import torch
+
+        self.einsum, self.torch, self.scopes, self.logs = opt_einsum, torch, list(terms), []
+        for scope, value in terms.items():
+            self.logs.append(np.zeros((2,) * len(scope)))
+            self.logs[-1][(1,) * len(scope)] = value
+
+    def first(self):
+        equation = ",".join("".join(map(self.einsum.get_symbol, scope)) for scope in self.scopes) + "->"
+        self.expression = self.einsum.contract_expression(equation, *(table.shape for table in self.logs))
+        return self.again(1)
+
+    def again(self, beta):
+        tables = [self.torch.from_numpy(np.exp(beta * (logs - logs.max()))) for logs in self.logs]
+        singles = {scope[0]: table.requires_grad_() for scope, table in zip(self.scopes, tables) if len(scope) == 1}
+        log_z = self.expression(*tables, backend="torch").log()
+        log_z.backward()
+        marginals = [singles[v].grad[1].item() * singles[v][1].item() for v in sorted(singles)]
+        return log_z.item() + beta * sum(logs.max() for logs in self.logs), np.array(marginals)
+
+
+def quadratic_model(terms):
+    import dimod
+
+    linear = {scope[0]: -value for scope, value in terms.items() if len(scope) == 1}
+    return dimod.BQM(linear, {scope: -value for scope, value in terms.items() if len(scope) == 2}, 0, "BINARY")
+
+
+class DWave:
+    def __init__(self, terms):
+        from dwave.samplers import TreeDecompositionSampler, tree
+
+        self.sampler, self.model, self.tree = TreeDecompositionSampler(), quadratic_model(terms), tree
+
+    def first(self):
+        self.order = self.tree.utilities.min_fill_heuristic(self.model)[1]
+        return self.again(1)
+
+    def again(self, beta):
+        info = self.sampler.sample(
+            self.model, num_reads=1, elimination_order=self.order, beta=beta, marginals=True
+        ).info
+        chances = info["variable_marginals"]
+        return info["log_partition_function"], np.array([chances[v] for v in sorted(chances)])

@@ -1,0 +1,233 @@
+"""Time and memory, as ratios to peers in the same run. Needs the `test` and `bench` extras."""
+
+import itertools
+import json
+import multiprocessing
+import os
+import subprocess
+import sys
+import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+
+import numpy as np
+from models import terms
+from peers import DWave, EinsumWithTorch, Ours, quadratic_model
+from report import fastest, header, main, row, timed
+
+import factoralg as fa
+
+
+def in_new_process(work, *arguments):
+    with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
+        return pool.submit(work, *arguments).result()
+
+
+def peak_megabytes(work):
+    """How far the resident set rose above its start, and the outcome. Linux only."""
+
+    def read(key):
+        return int(Path("/proc/self/status").read_text().split(f"{key}:")[1].split()[0]) * 1024 / 1e6
+
+    Path("/proc/self/clear_refs").write_text("5")
+    start, outcome = read("VmRSS"), work()
+    return read("VmHWM") - start, outcome
+
+
+def model_of(name, **options):
+    return fa.Model.from_log_potential(fa.Polynomial(terms(name, **options)))
+
+
+def measure(solver, name, shuffled=False):
+    """Seconds for the first call and a repeated one, megabytes and the answer, after a warm-up on another model."""
+    solver(terms("small")).first()
+    jobs = [solver(terms(name, seed, shuffled)) for seed in range(3)]
+    memory, (first, answer) = peak_megabytes(lambda: timed(jobs[0].first))
+    repeated = fastest(lambda: jobs[0].again(0.9), 3)
+    jobs[0] = None
+    return min(first, *(timed(jobs.pop().first)[0] for _ in range(2))), repeated, memory, answer
+
+
+def exact():
+    """marginals and log Z; best of three"""
+    header("Model", "Peer", "First, s", "Times faster", "Repeated, s", "Times faster", "MB", "Peer's MB")
+    jobs = dict.fromkeys(["grid16", "grid20", "grid22", "third14"], EinsumWithTorch) | {
+        "strip": DWave,
+        "chain10k": DWave,
+    }
+    for name, peer in jobs.items():
+        ours, theirs = (in_new_process(measure, solver, name) for solver in (Ours, peer))
+        assert np.isclose(ours[3][0], theirs[3][0], rtol=1e-10) and np.allclose(ours[3][1], theirs[3][1], atol=1e-8)
+        row(
+            name,
+            peer.__name__,
+            ours[0],
+            theirs[0] / ours[0],
+            ours[1],
+            theirs[1] / ours[1],
+            round(ours[2]),
+            round(theirs[2]),
+        )
+
+
+def scaling():
+    """ratios between two of our own jobs"""
+    header("Job", "Ratio")
+    short, long = (in_new_process(measure, Ours, name) for name in ("chain10k", "chain100k"))
+    for i, what in enumerate(["first call", "repeated call", "memory"]):
+        row(f"chain100k over chain10k, {what}", long[i] / short[i])
+    with tempfile.TemporaryDirectory() as folder:
+        times = []
+        for name in ("chain10k", "chain100k"):
+            given, path = terms(name), Path(folder, f"{name}.uai")
+            fa.write(model_of(name), path)
+            times.append([fastest(lambda t=given: Ours(t), 3), fastest(lambda p=path: fa.read(p), 3)])
+    for what, small, large in zip(["building", "reading"], *times):
+        row(f"chain100k over chain10k, {what}", large / small)
+    plain, shuffled = (in_new_process(measure, Ours, "grid20", flag)[0] for flag in (False, True))
+    row("grid20 renumbered over grid20, first call", shuffled / plain)
+
+
+def measure_budget(name, options):
+    model = fa.families.spin_glass(200) if name == "glass200" else model_of(name)
+    fa.infer(model_of("small"), **options | {"tau": options.get("tau") and 5})
+    memory, (seconds, result) = peak_megabytes(lambda: timed(lambda: fa.infer(model, **options)))
+    return seconds, round(result.plan.peak_bytes / 1e6), round(memory), getattr(result.plan, "slices", "-")
+
+
+def memory():
+    """predicted and measured peaks"""
+    header("Model", "Options", "Seconds", "Predicted MB", "Measured MB", "Slices")
+    jobs = [("grid24", {"memory": limit}) for limit in ("8GB", "1GB", "200MB")]
+    for name, options in [*jobs, ("glass200", {"tau": 10}), ("glass200", {"tau": 10, "memory": "200MB"})]:
+        row(
+            name,
+            ", ".join(f"{key}={value}" for key, value in options.items()),
+            *in_new_process(measure_budget, name, options),
+        )
+
+
+def iterative():
+    """loopy BP and Gibbs on grid100, from a model in memory"""
+    import pygms
+    from dwave.samplers import SimulatedAnnealingSampler
+    from pygms import ising
+
+    header("Job", "Peer", "Seconds", "Times faster")
+    given = terms("grid100")
+    factors = [
+        pygms.Factor([pygms.Var(v, 2) for v in s], np.exp(np.eye(2 ** len(s))[-1] * c).reshape((2,) * len(s)))
+        for s, c in given.items()
+    ]
+    network, bqm, sampler = ising.Ising(factors), quadratic_model(given), SimulatedAnnealingSampler()
+
+    def ours(method):
+        models = [model_of("grid100") for _ in range(6)]
+        return fastest(lambda: fa.infer(models.pop(), method=method), 6)
+
+    seconds = ours(fa.LoopyBP(max_iterations=100, tolerance=0, damping=0))
+    row("100 BP iterations", "pyGMs", seconds, fastest(lambda: ising.LBP(network, maxIter=100)) / seconds)
+    seconds = ours(fa.Gibbs(sweeps=1000, burn_in=0, chains=1, rng=0))
+    theirs = fastest(lambda: sampler.sample(bqm, num_reads=1, beta_schedule_type="custom", beta_schedule=[1.0] * 1000))
+    row("1,000 Gibbs sweeps", "dwave-samplers", seconds, theirs / seconds)
+
+
+def truncated():
+    """tau=12 on the fields, over the first call of opt_einsum with torch on grid16"""
+    from published import answers, load
+
+    header("Field", "Seconds", "Ratio")
+    unit = in_new_process(measure, EinsumWithTorch, "grid16")[0]
+    for name in answers("fields"):
+        models = [load("fields", name) for _ in range(4)]
+        seconds = fastest(lambda models=models: fa.infer(models.pop(), tau=12), 4)
+        row(name, seconds, seconds / unit)
+
+
+def batch():
+    """10,000 rows of evidence on a 5×10 grid, half of them missing"""
+    model, rng = fa.families.biased_ising(5, 10), np.random.default_rng(0)
+    rows = [{v: int(rng.integers(2)) for v in range(50) if rng.random() < 0.5} for _ in range(10_000)]
+    seconds = fastest(lambda: fa.compile(model).infer_many(rows).marginals, 3)
+    header("infer_many, s", "Times faster than fa.infer on each row")
+    row(seconds, timed(lambda: [fa.infer(model, evidence=one) for one in rows])[0] / seconds)
+
+
+def command():
+    """start-up, with an empty kernel cache"""
+    example = Path(__file__).parents[2] / "examples" / "ring.uai"
+    with tempfile.TemporaryDirectory() as cache:
+        options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
+        ours = fastest(
+            lambda: subprocess.run([Path(sys.executable).with_name("factoralg"), "infer", example], **options), 9
+        )
+        assert not os.listdir(cache)
+        unit = fastest(lambda: subprocess.run([sys.executable, "-c", "import numpy"], **options), 9)
+    header("factoralg infer, s", "Over import numpy")
+    row(ours, ours / unit)
+
+
+def competition():
+    """the UAI 2014 models, exactly, through the command with --memory 8GB"""
+    from published import WRONGLY_PUBLISHED, answers, errors, files, log_z_range
+
+    header("Family", "Models", "Median, s", "Slowest, s", "Largest error")
+    for family, group in itertools.groupby(answers("uai2014").items(), lambda item: item[0].split("_")[0]):
+        times, worst = [], 0.0
+        for name, known in group:
+            path, evidence, _ = files("uai2014", name)
+            line = [
+                sys.executable,
+                "-m",
+                "factoralg",
+                "infer",
+                path,
+                "--evidence",
+                evidence,
+                "--json",
+                "--memory",
+                "8GB",
+            ]
+            seconds, output = timed(lambda line=line: subprocess.check_output(line))
+            found, (low, high) = json.loads(output), log_z_range(known)
+            times.append(seconds)
+            if name not in WRONGLY_PUBLISHED:
+                assert low <= found["log_z"] <= high, name
+                worst = max(worst, errors("uai2014", name, map(np.array, found["marginals"].values())).max())
+        row(family, len(times), np.median(times), max(times), worst)
+
+
+def cluster():
+    """grid24 on a loopback Dask cluster of one-thread workers"""
+    from distributed import Client, LocalCluster
+    from test_cluster import LOOPBACK
+
+    model = model_of("grid24")
+    header("Run", "Slices", "Seconds", "Over one thread unsliced")
+    unit = fastest(lambda: fa.infer(model, threads=1), 2)
+    row("one thread", 1, unit, 1.0)
+    for workers in (1, 2):
+        with LocalCluster(n_workers=workers, threads_per_worker=1, **LOOPBACK) as local, Client(local) as client:
+            seconds, result = [timed(lambda: fa.infer(model, method=fa.Exact(client=client))) for _ in range(2)][1]
+        row(f"{workers} workers", result.plan.slices, seconds, seconds / unit)
+
+
+def deadlines():
+    """time taken over time allowed, on a 40×40 spin glass"""
+    model = fa.families.spin_glass(40)
+    header("Question", "seconds=0.5", "seconds=2", "seconds=8")
+    for question in (fa.infer, fa.log_partition_bounds, fa.most_probable):
+        question(model, tau=8)
+        row(question.__name__, *(timed(lambda q=question, s=s: q(model, seconds=s))[0] / s for s in (0.5, 2, 8)))
+
+
+def rankings():
+    """EdgeDeletion(12) on the biased 16×16 grid"""
+    model = fa.families.biased_ising(16)
+    header("Ranking", "Seconds")
+    for name in ("potential", "kl", "fill-in"):
+        row(name, fastest(lambda name=name: fa.infer(model, method=fa.EdgeDeletion(12, name)), 2))
+
+
+if __name__ == "__main__":
+    main(exact, scaling, memory, iterative, truncated, batch, command, competition, cluster, deadlines, rankings)
