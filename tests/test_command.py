@@ -13,7 +13,7 @@ from published import parse_marginals
 
 import factoralg as fa
 from factoralg.cli import main
-from factoralg.cli.arguments import METHODS, takes_tau
+from factoralg.cli.arguments import METHODS, method_class, takes_tau
 
 pytestmark = pytest.mark.filterwarnings("ignore::factoralg.LossyFormatWarning")
 
@@ -59,7 +59,7 @@ def test_evidence_beside_the_model_is_mentioned_and_not_used(run, tmp_path):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_has_a_name(run, name):
-    question = "infer" if hasattr(METHODS[name], "infer") else "map"
+    question = "infer" if hasattr(method_class(name), "infer") else "map"
     found = strict(run(f"{question} grid.json --json --method {name}" + " --tau 3" * takes_tau(name)))
     assert len(found["marginals" if question == "infer" else "state"]) == 16
     assert (found.get("kind") == "exact") == (name in ("exact", "enumeration"))

@@ -87,6 +87,13 @@ def test_matrices(wrap):
         fa.Polynomial.from_couplings(wrap([[0, 2], [3, 0]]))
 
 
+@pytest.mark.parametrize("extra", [{}, {(): 2.0, (1, 0): -0.5}, {(3, 3, 4): 1.0}])
+def test_a_long_mapping_equals_the_sum_of_its_terms(extra):
+    terms = {(i, i + 1): i + 0.5 for i in range(200)} | {("a",): 0.0} | extra
+    whole, added = fa.Polynomial(terms, spins=True), sum(fa.Polynomial({k: v}, spins=True) for k, v in terms.items())
+    assert (whole, whole.variables) == (added, added.variables)
+
+
 def test_arrays_merge_equal_terms():
     assert fa.Polynomial.from_arrays([[0, 1], [1, 0], [2, 2]], [1, 2, 4]) == fa.Polynomial({(0, 1): 3, (2,): 4})
     assert fa.Polynomial.from_arrays(np.array([[0, 1], [1, 0]]), [1.5, 2]) == fa.Polynomial({(0, 1): 3.5})

@@ -12,6 +12,8 @@ Name = Any
 
 
 def name_of(variable: Any) -> Name:
+    if type(variable) in (int, str):
+        return variable
     if isinstance(variable, np.generic):
         return variable.item()
     if hasattr(variable, "_as_name"):

@@ -19,6 +19,7 @@ from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, sc
 from factoralg.algebra.term_arrays import (
     Block,
     coefficient_array,
+    float_blocks,
     matrix_entries,
     merged_block,
     moebius,
@@ -47,7 +48,11 @@ class Polynomial:
     ) -> None:
         if terms is not None and not isinstance(terms, Mapping):
             raise InvalidInput(f"A polynomial is built from a mapping of scopes to coefficients, not {terms!r}.")
-        self._read((terms or {}).items(), spins, names_of(variables, "variables"))
+        free = names_of(variables, "variables")
+        if terms and len(terms) > 100 and not free and (found := float_blocks(terms)):
+            self.__dict__.update(_spins=bool(spins), _names=found[0], _blocks=found[1])
+        else:
+            self._read((terms or {}).items(), spins, free)
 
     def _read(self, terms: Iterable[tuple[Any, Scalar]], spins: bool, variables: Iterable[Name]) -> None:
         names = dict.fromkeys(variables)

@@ -1,6 +1,7 @@
 """A polynomial's terms as arrays, one block for each degree: how large polynomials are built and evaluated."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from itertools import chain, count
 from typing import Any
 
 import numpy as np
@@ -37,6 +38,25 @@ def numbered_block(scopes: Any, coefficients: Array) -> tuple[list[Name], Block]
     if (positions[:, 1:] == positions[:, :-1]).any():
         return None
     return names.tolist(), merged_block(positions, coefficients)
+
+
+def float_blocks(terms: Mapping[Any, Any]) -> tuple[dict[Name, None], list[Block]] | None:
+    """The names and blocks of a mapping from tuples of plain names to floats, or None where it is anything else."""
+    if set(map(type, terms)) != {tuple} or not set(map(type, terms.values())) <= {float, np.float64}:
+        return None
+    flat = list(chain.from_iterable(terms))
+    values, degrees = np.fromiter(terms.values(), float), np.fromiter(map(len, terms), np.int64)
+    if not set(map(type, flat)) <= {int, str, tuple} or not np.isfinite(values).all():
+        return None
+    names, firsts, blocks = dict.fromkeys(flat), np.cumsum(degrees) - degrees, []
+    positions = np.fromiter(map(dict(zip(names, count())).__getitem__, flat), np.int64)
+    for degree in np.unique(degrees):
+        blocks.append(
+            merged_block(positions[firsts[degrees == degree, None] + np.arange(degree)], values[degrees == degree])
+        )
+        if (blocks[-1][0][:, 1:] == blocks[-1][0][:, :-1]).any():
+            return None
+    return names, blocks
 
 
 def coefficient_array(values: Any) -> Array:

@@ -15,22 +15,22 @@ from factoralg.cli.terminal import note
 from factoralg.errors import InvalidInput, optional, unknown
 from factoralg.formats.files import uncompressed
 
-METHODS: dict[str, Any] = {
-    "exact": fa.Exact,
-    "truncated": fa.Truncated,
-    "edge-deletion": fa.EdgeDeletion,
-    "loopy-bp": fa.LoopyBP,
-    "generalized-bp": fa.GeneralizedBP,
-    "expectation-propagation": fa.ExpectationPropagation,
-    "mean-field": fa.MeanField,
-    "structured-mean-field": fa.StructuredMeanField,
-    "tree-reweighted": fa.TreeReweighted,
-    "preconditioner": fa.Preconditioner,
-    "gibbs": fa.Gibbs,
-    "enumeration": fa.Enumeration,
-    "linear-relaxation": fa.LinearRelaxation,
-    "tree-reweighted-max-product": fa.TreeReweightedMaxProduct,
-    "quadratic-relaxation": fa.QuadraticRelaxation,
+METHODS = {
+    "exact": "Exact",
+    "truncated": "Truncated",
+    "edge-deletion": "EdgeDeletion",
+    "loopy-bp": "LoopyBP",
+    "generalized-bp": "GeneralizedBP",
+    "expectation-propagation": "ExpectationPropagation",
+    "mean-field": "MeanField",
+    "structured-mean-field": "StructuredMeanField",
+    "tree-reweighted": "TreeReweighted",
+    "preconditioner": "Preconditioner",
+    "gibbs": "Gibbs",
+    "enumeration": "Enumeration",
+    "linear-relaxation": "LinearRelaxation",
+    "tree-reweighted-max-product": "TreeReweightedMaxProduct",
+    "quadratic-relaxation": "QuadraticRelaxation",
 }
 
 File = Annotated[
@@ -104,7 +104,7 @@ def widths(text: str) -> list[int]:
 def method_class(name: str) -> Any:
     for known, kind in METHODS.items():
         if known.replace("-", "") == re.sub("[-_]", "", name.lower()):
-            return kind
+            return getattr(fa, kind)
     raise unknown("method", name, METHODS)
 
 

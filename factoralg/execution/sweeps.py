@@ -8,6 +8,8 @@ import numpy as np
 from factoralg.algebra.network import Network
 from factoralg.runtime.jit import Array, fused, inlined, kernel
 
+_STEP = np.uint64(0x9E3779B97F4A7C15)
+
 
 class Sites(NamedTuple):
     """For each variable, the factors that it is in and its stride in each."""
@@ -28,8 +30,7 @@ class Sites(NamedTuple):
 @inlined
 def _uniform(counter: np.uint64) -> float:
     """SplitMix64 of a counter, in [0, 1). It is several times faster than a call to a NumPy generator."""
-    mixed = counter * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
     return np.int64((mixed ^ (mixed >> np.uint64(31))) >> np.uint64(11)) * 2.0**-53  # type: ignore[return-value]
 
@@ -57,11 +58,11 @@ def _move(sites: Sites, variable: int, new: int, state: Array, entries: Array) -
 
 @fused
 def sweep_factors(
-    sites: Sites, state: Array, entries: Array, betas: Array, seed: int, chances: Array, counts: Array, weights: Array
+    sites: Sites, state: Array, entries: Array, betas: Array, seed: int, tally: Array, counts: bool, weights: Array
 ) -> None:
     """A sweep at each inverse temperature. `entries` is each factor's entry at `state`, which must be possible.
 
-    Each state's conditional probability is added to `chances`, and each state drawn to `counts`.
+    Each state's conditional probability is added to `tally`; or, if it `counts`, 1 for each state drawn.
     """
     counter = np.uint64(seed)
     for beta in betas:
@@ -72,47 +73,50 @@ def sweep_factors(
             for s in range(count):
                 weights[s] = math.exp(beta * (weights[s] - top)) if weights[s] < top else 1.0
                 total += weights[s]
-            counter += np.uint64(1)
+            counter += _STEP
             left, new, first = _uniform(counter) * total, 0, sites.state_starts[variable]
             for s in range(count):
                 new = s if left >= 0 and weights[s] > 0 else new
                 left -= weights[s]
-                chances[first + s] += weights[s] / total
-            counts[first + new] += 1
+                tally[first + s] += 0.0 if counts else weights[s] / total
+            tally[first + new] += counts
             _move(sites, variable, new, state, entries)
 
 
-@kernel
-def blanket_tables(sites: Sites, entries: Array, starts: Array, neighbours: Array, table_starts: Array) -> Array:
-    """For binary variables: P(1) at every state of each one's neighbours. `entries` is at the state of all zeros."""
-    tables, state, logs = np.empty(table_starts[-1]), np.zeros(len(starts) - 1, np.int64), np.empty(2)
+@fused
+def blanket_tables(sites: Sites, blankets: tuple, state: Array, entries: Array, tables: Array, logs: Array) -> None:
+    """For binary variables: P(1) at every state of each one's neighbours."""
+    starts, neighbours, table_starts = blankets
     for variable in range(len(state)):
         for index in range(table_starts[variable + 1] - table_starts[variable]):
+            code = index ^ index >> 1  # in Gray's order, only one neighbour moves at a time
             for edge in range(starts[variable], starts[variable + 1]):
-                _move(sites, neighbours[edge], index >> (starts[variable + 1] - 1 - edge) & 1, state, entries)
+                _move(sites, neighbours[edge], code >> (starts[variable + 1] - 1 - edge) & 1, state, entries)
             _conditional(sites, variable, state, entries, logs)
-            tables[table_starts[variable] + index] = 1 / (1 + np.exp(logs[0] - logs[1]))
-    return tables
+            tables[table_starts[variable] + code] = 1 / (1 + np.exp(logs[0] - logs[1]))
 
 
 @fused
 def sweep_tables(
-    blankets: tuple, tables: Array, state: Array, sweeps: int, seed: int, chances: Array, counts: Array
+    blankets: tuple, tables: Array, state: Array, sweeps: int, seed: int, tally: Array, counts: bool
 ) -> None:
-    """`sweep_factors` at β = 1 by lookup. It tallies only the state 1 of each variable."""
-    order, starts, neighbours, table_starts = blankets
+    """`sweep_factors` at β = 1 by lookup. It tallies only the state 1 of each variable.
+
+    Neighbours come in rows of four, padded in front with one that is always 0, so that most variables need no loop.
+    """
+    order, row_starts, rows, table_starts = blankets
     counter = np.uint64(seed)
     for _ in range(sweeps):
         for variable in order:
-            index = np.uint64(0)
-            for edge in range(starts[variable], starts[variable + np.uint32(1)]):
-                index += index + np.uint64(state[neighbours[edge]])
-            chance = tables[table_starts[variable] + index]
-            counter += np.uint64(1)
+            index, row, end = 0, np.uint64(row_starts[variable]), row_starts[variable + np.uint32(1)]
+            while row < end:
+                high, low = 2 * state[rows[row, 0]] + state[rows[row, 1]], 2 * state[rows[row, 2]] + state[rows[row, 3]]
+                index, row = 16 * index + 4 * high + low, row + np.uint64(1)
+            chance = tables[np.uint64(table_starts[variable] + index)]
+            counter += _STEP
             drawn = _uniform(counter) < chance
             state[variable] = drawn
-            chances[variable] += chance
-            counts[variable] += drawn
+            tally[variable] += drawn * 1.0 if counts else chance
 
 
 @kernel

@@ -56,9 +56,9 @@ class Truncation:
 
     @property
     def batch_size(self) -> int:
-        """A power of two of draws that take about the work of a pass, and fit beside it."""
+        """A power of two of draws that take about the time of the last pass, and fit beside it."""
         fitting = max((self._memory - self.bytes) // (8 * len(self._order) + 64), 2)
-        return 1 << min(max(self.plan.tau, 6), 16, fitting.bit_length() - 1)
+        return 1 << min(max(self.plan.tau - 2 * (self._form == SQUARES), 6), 16, fitting.bit_length() - 1)
 
     def _call(self, kernel: Kernel, *arguments: Any) -> Any:
         return (kernel.compiled if self._compiled else kernel)(*arguments)

@@ -9,7 +9,7 @@ import numpy as np
 
 from factoralg.algebra.core import Core
 from factoralg.algebra.model import Model
-from factoralg.algebra.network import normalized, starts_of
+from factoralg.algebra.network import normalized, ranges, starts_of
 from factoralg.errors import InvalidInput, require_count
 from factoralg.execution.sweeps import Sites, blanket_tables, sweep_factors, sweep_tables
 from factoralg.methods.records import ESTIMATE, Inference, Marginals, generator
@@ -55,7 +55,7 @@ class Gibbs:
         chains = Chains(core, self.chains, generator(self.rng), limits, self.sweeps + self.burn_in)
         chains.advance(self.burn_in)
         lengths = np.diff(np.linspace(0, self.sweeps, min(_BATCHES, self.sweeps) + 1).astype(int))
-        sums = np.array([chains.advance(length)[:, int(not self.rao_blackwell)] for length in lengths.tolist()])
+        sums = np.array([chains.advance(length, counts=not self.rao_blackwell) for length in lengths.tolist()])
         beliefs = normalized(sums.sum(axis=(0, 1)), core.shape.state_starts)
         errors, r_hat = np.full(len(beliefs), 0.5), np.inf
         if self.sweeps >= 4:
@@ -101,33 +101,42 @@ class Chains:
         if (shape.cards == 2).all() and sizes.sum() <= min(
             len(sizes) * count * sweeps / 4, 1 << 23, limits.memory / 16
         ):
-            # Variables that follow each other are then seldom neighbours, so the processor overlaps their updates.
-            order = chessboard(graph, np.arange(len(sizes)), 0)
-            blankets = order, graph.starts, graph.neighbours, starts_of(sizes.astype(np.int64))
-            tables = blanket_tables.compiled(self._sites, shape.offsets[:-1].copy(), *blankets[1:])
-            self._lookup = tuple(part.astype(np.uint32) for part in blankets), tables
+            self._lookup = _lookup(core, graph, self._sites)
 
-    def advance(self, sweeps: int) -> Array:
-        """[chain, 0, state] sums the conditional probabilities over the sweeps, and [chain, 1, state] counts the draws."""
-        sums, step = np.zeros((len(self.states), 2, self._core.unary_count)), max(1, 10**7 // len(self._core.logs))
+    def advance(self, sweeps: int, *, counts: bool = False) -> Array:
+        """For each chain and state, its conditional probability summed over the sweeps, or else its count."""
+        sums, step = np.zeros((len(self.states), self._core.unary_count)), max(1, 10**7 // len(self._core.logs))
         for done in range(0, sweeps, step):
             report("Sampling", (self._done + done) / self._sweeps)
             seeds = self._rng.integers(1 << 62, size=len(sums)).tolist()
-            jobs = [(*job, min(step, sweeps - done)) for job in zip(self.states, seeds, sums)]
+            jobs = [(*job, min(step, sweeps - done), counts) for job in zip(self.states, seeds, sums)]
             self._limits.map(lambda job: self._sweep(*job), jobs)
         self._done += sweeps
         return sums
 
-    def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int) -> None:
+    def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int, counts: bool) -> None:
         if self._lookup is None:
-            entries, scratch = self._core.shape.entries_at(state), np.empty(sums.shape[1])
-            sweep_factors.compiled(self._sites, state, entries, np.ones(sweeps), seed, *sums, scratch)
+            entries, scratch = self._core.shape.entries_at(state), np.empty(len(sums))
+            sweep_factors.compiled(self._sites, state, entries, np.ones(sweeps), seed, sums, counts, scratch)
             return
-        bits, ones = state.astype(np.uint8), np.zeros((2, len(state)))
-        sweep_tables.compiled(*self._lookup, bits, sweeps, seed, *ones)
-        state[:] = bits
-        sums[:, 0::2] += sweeps - ones
-        sums[:, 1::2] += ones
+        bits, ones = np.append(state, 0).astype(np.uint8), np.zeros(len(state))
+        sweep_tables.compiled(*self._lookup, bits, sweeps, seed, ones, counts)
+        state[:] = bits[:-1]
+        sums[0::2] += sweeps - ones
+        sums[1::2] += ones
+
+
+def _lookup(core: Core, graph: Graph, sites: Sites) -> tuple[tuple[Array, ...], Array]:
+    """The arguments of `sweep_tables`."""
+    count, degrees = len(core.variables), np.diff(graph.starts)
+    table_starts, row_starts = starts_of(1 << degrees), starts_of(-(-degrees // 4))
+    rows, tables, zeros = np.full(4 * row_starts[-1], count), np.empty(table_starts[-1]), np.zeros(count, np.int64)
+    rows[ranges(4 * row_starts[1:] - degrees, degrees)] = graph.neighbours
+    blankets = graph.starts, graph.neighbours, table_starts
+    blanket_tables.compiled(sites, blankets, zeros, core.shape.entries_at(zeros), tables, np.empty(2))
+    # Variables that follow each other are then seldom neighbours, so the processor overlaps their updates.
+    order = chessboard(graph, np.arange(count), 0)
+    return tuple(part.astype(np.uint32) for part in (order, row_starts, rows.reshape(-1, 4), table_starts)), tables
 
 
 def _spread_starts(core: Core, count: int, rng: np.random.Generator, limits: Limits) -> Array:

@@ -13,7 +13,7 @@ from factoralg.runtime.jit import Array
 
 
 class ImportancePool:
-    """Batches of 2^τ draws, each about the work of a pass. They may come from different passes."""
+    """Batches of draws, each about the work of a pass. They may come from different passes."""
 
     def __init__(self, core: Core, truncation: Truncation) -> None:
         self._core, self._truncation = core, truncation
@@ -69,7 +69,7 @@ class ImportancePool:
 
     def agrees(self, beliefs: Array) -> bool:
         """Whether there are enough draws to tell, and they differ from the beliefs by no more than their noise."""
-        if self.worth < 1000:
+        if self.worth < 500:
             return False
         gaps, noises = (part[: self._core.unary_count].sum() for part in self._squares(beliefs))
         return bool(gaps < 1.5 * noises)
@@ -81,4 +81,4 @@ class ImportancePool:
         offsets, count = self._core.shape.offsets, len(self._core.variables)
         gaps, noises = (reduce_runs(np.add, part, offsets) for part in self._squares(beliefs))
         moves = np.maximum(1 - 6 * noises / gaps, max(0, 1 - 1.5 * noises[:count].sum() / gaps[:count].sum()))
-        return beliefs + spread(moves, offsets) * (self.beliefs - beliefs), min(1, 7 * math.sqrt(noises[:count].max()))
+        return beliefs + spread(moves, offsets) * (self.beliefs - beliefs), min(1, 10 * math.sqrt(noises[:count].max()))

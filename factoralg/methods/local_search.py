@@ -3,7 +3,7 @@
 import numpy as np
 
 from factoralg.algebra.core import Core, clamped, reduce
-from factoralg.algebra.network import Network, reduce_runs
+from factoralg.algebra.network import Network, reduce_runs, run_argmax
 from factoralg.errors import ImpossibleEvidence
 from factoralg.execution.sweeps import Sites, decode_greedily, sweep_factors
 from factoralg.methods.exact import best_of
@@ -33,12 +33,38 @@ def annealed(core: Core, state: Array, sweeps: int, rng: np.random.Generator, he
     worst = np.repeat(reduce_runs(np.maximum, core.logs, core.shape.offsets) - ranges, core.shape.sizes)
     sites = Sites.of(Network(core.shape, np.maximum(core.logs, worst - 10 * scale) / scale))
     betas = np.append(np.geomspace(1 / heat, 30, sweeps), [1e15] * 4)
-    state, scratch = state.astype(np.int64), np.zeros((3, core.unary_count))
+    state, scratch = state.astype(np.int64), np.zeros((2, core.unary_count))
     entries = core.shape.entries_at(state)
     for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(core.shape.members) // 2_000_000)):
         report("Annealing", part[0] / 30)
-        sweep_factors.compiled(sites, state, entries, part, int(rng.integers(1 << 62)), *scratch)
+        sweep_factors.compiled(sites, state, entries, part, int(rng.integers(1 << 62)), scratch[0], True, scratch[1])
     return state
+
+
+class Peaks:
+    """Local maxima of the weight: the one that some beliefs point to, its opposite, and a few found by annealing."""
+
+    def __init__(self, core: Core, beliefs: Array, work: int) -> None:
+        """`work` is about the number of table lookups to spend on each variable."""
+        rng, self._starts = np.random.default_rng(0), core.shape.state_starts
+        ends = [run_argmax(sign * beliefs[: core.unary_count], self._starts) for sign in (1, -1)]
+        sweeps = max(1, work * len(core.variables) // (24 * len(core.shape.members)))
+        self._states = np.array([annealed(core, ends[k % 2], sweeps * (k > 1), rng) for k in range(14)])
+        self._logs = core.log_weight(self._states)
+
+    def _room(self, beliefs: Array) -> Array:
+        """For each peak, the most probability that these marginals leave for it."""
+        return beliefs[self._starts[:-1] + self._states].min(axis=1)
+
+    def rival(self, beliefs: Array) -> Array | None:
+        """The highest peak that the beliefs all but rule out, unless it is too low to matter."""
+        logs = np.where(self._room(beliefs) < 0.02, self._logs, -np.inf)
+        return self._states[logs.argmax()] if logs.max() > self._logs.max() - 15 else None
+
+    def unexplained(self, modes: list[Array]) -> float:
+        """Roughly the probability of a peak that the beliefs about every mode rule out, going by its height."""
+        room = np.max([self._room(beliefs) for beliefs in modes], axis=0)
+        return float((np.exp((self._logs - self._logs.max()) / 2) / 2 * (room < 0.005)).max())
 
 
 def best_in_block(core: Core, state: Array, block: Array, limits: Limits) -> Array:

@@ -1,7 +1,7 @@
 """The schedule of truncated elimination: which passes to run, judged only by what the earlier ones showed.
 
 Passes recentre the projections on the last marginals. Then the choices are kept, and the weights of each projection
-are refitted for every state of the rest of its table. If a run from the opposite side settles elsewhere, the model has
+are refitted for every state of the rest of its table. If a run from a rival peak settles elsewhere, the model has
 two modes, and each gets its own run. Passes that are left over go to importance sampling while the answer is rough.
 """
 
@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from factoralg.algebra.core import Core, reduce
+from factoralg.algebra.core import Core, clamped, reduce
 from factoralg.algebra.network import normalized, owners_of
 from factoralg.errors import ImpossibleEvidence
 from factoralg.execution.projections import PROBABILITIES, SQUARES
@@ -21,6 +21,7 @@ from factoralg.execution.semirings import LINEAR
 from factoralg.execution.truncation import Truncation
 from factoralg.methods.belief_propagation import LoopyBP
 from factoralg.methods.importance import ImportancePool
+from factoralg.methods.local_search import Peaks
 from factoralg.methods.records import valid_beliefs
 from factoralg.runtime.jit import Array
 
@@ -31,7 +32,7 @@ _SETTLED, _ROUGH = 1e-11, 1e-3
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Beliefs about a core's entries. `change` is how far the marginals still moved, and `error` how wrong they may be."""
+    """Beliefs about a core's entries. `change` is how far the marginals last moved; `error`, how wrong they may be."""
 
     log_z: float
     beliefs: Array
@@ -39,19 +40,22 @@ class Estimate:
     error: float = 1.0
 
 
-def natural_form(core: Core) -> int:
+def _natural_form(core: Core) -> int:
     """Least squares cannot take zeros, and with many states it spends its accuracy on unlikely ones."""
     return PROBABILITIES if np.isinf(core.logs).any() or (core.shape.cards > 2).any() else SQUARES
 
 
 class Recentring:
-    """One run on one core. `best` is the answer so far, and can be read after an interruption."""
+    """One run on one core. Without a `form`, it chooses the projection. `best` is the answer so far."""
 
-    def __init__(self, core: Core, truncation: Truncation, form: int, passes: int = MAX_PASSES) -> None:
-        self.core, self.truncation, self.form, self._allowed = core, truncation, form, passes
+    def __init__(self, core: Core, truncation: Truncation, form: int | None = None, passes: int = MAX_PASSES) -> None:
+        self.core, self.truncation, self._allowed = core, truncation, passes
+        self.form, self._may_switch = _natural_form(core) if form is None else form, form is None
         self.best: Estimate = None  # type: ignore[assignment]
         self._seen: list[Estimate] = []
-        self.pool = self._pool = ImportancePool(core, truncation)
+        self._pool = ImportancePool(core, truncation)
+        self._peaks: Peaks | None = None
+        self._modes: list[Array] = []
         self._extra = 0  # passes' worth of work done elsewhere
 
     @property
@@ -65,9 +69,10 @@ class Recentring:
     def solve(self) -> Estimate:
         self.recentre(self.start(), checked=True)
         if not self._split_modes():
-            self.refit()
-            self._sample()
-        return self.best
+            if not (self.refit() and self._cross_check()):
+                self._sample()
+        missed = self._peaks.unexplained(self._modes or [self.best.beliefs]) if self._peaks else 0.0
+        return replace(self.best, error=max(self.best.error, missed))
 
     def aim(self) -> None:
         """Leave on the tape the pass that is best to draw from."""
@@ -89,7 +94,7 @@ class Recentring:
     def recentre(self, means: Array, most: int | None = None, *, checked: bool = False) -> Estimate:
         """Passes that choose their edges afresh, each centred nearer to the marginals of the one before.
 
-        If they are `checked`, a pass that discards much is followed by a batch of draws, which corrects the next centre.
+        If they are `checked`, a pass that discards much is followed by draws, which correct the next centre.
         """
         squares, last = self.form == SQUARES, None
         for done in range(most or (4 if squares else 6)):
@@ -115,10 +120,10 @@ class Recentring:
         self._pool.draw(means)
         self._extra += 1
 
-    def refit(self) -> None:
+    def refit(self) -> bool:
         """Passes with weights that depend on r. They can diverge, so the result counts only if it settles."""
         if self.best.change < _SETTLED or self._left < 6 or not self.truncation.can_reweight:
-            return
+            return False
         self.truncation.gradient(0.7)
         self._extra += 1
         start = last = self.best
@@ -132,10 +137,24 @@ class Recentring:
             if len(changes) > 4 and changes[-1] < 0.02 * self._distance(found, start):
                 break
         moved = self._distance(last, start)
-        if changes[-1] < max(0.3 * moved, _SETTLED):
+        if settled := changes[-1] < max(0.3 * moved, _SETTLED):
             self.best = replace(
                 last, change=changes[-1], error=0.5 * moved + changes[-1] + 0.5 * self._discarded_error()
             )
+        return settled
+
+    def _cross_check(self) -> bool:
+        """Once least squares has settled, probabilities are safe and usually better. The gap shows the error."""
+        first = self.best
+        if not self._may_switch or self.form != SQUARES or first.error < _ROUGH or self._left < 8:
+            return False
+        self.form = PROBABILITIES
+        self.recentre(self.means(first.beliefs), 1)
+        if self.refit() and (gap := self._distance(self.best, first)) < min(first.error, 5 * _ROUGH):
+            self.best = replace(self.best, error=2 * (gap + self.best.change) + 0.5 * self._discarded_error())
+            return True
+        self.form, self.best = SQUARES, first
+        return False
 
     def _finish(self, log_z: float, rate: float = 0.0) -> Estimate:
         if log_z == -math.inf:
@@ -148,7 +167,7 @@ class Recentring:
         return float(np.abs(first.beliefs - second.beliefs)[: self.core.unary_count].max())
 
     def _split_modes(self) -> bool:
-        """Look for a second mode. If it matters, condition on a variable that tells the two apart, and add the parts."""
+        """Look for a second mode. If it matters, condition on a variable that tells the two apart, and add up."""
         core, first = self.core, self.best
         if (
             self.form != SQUARES
@@ -156,7 +175,10 @@ class Recentring:
             or max(self._distance(self._seen[0], first), abs(self._seen[0].log_z - first.log_z)) < 0.05
         ):
             return False
-        second = self.recentre(self.means(1 / self.means(first.beliefs)), 3)
+        self._peaks = Peaks(core, first.beliefs, 2 ** min(self.truncation.plan.tau, 14))
+        if (rival := self._peaks.rival(first.beliefs)) is None:
+            return False
+        second = self.recentre(self.means(0.05 + np.exp(clamped(core.shape, rival, rival >= 0))), 3)
         gaps = (first.beliefs - second.beliefs)[: core.unary_count]
         if gaps.max() < 0.8 or second.log_z < first.log_z - 9:
             self.best = first
@@ -177,7 +199,8 @@ class Recentring:
         log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
         shares = np.exp([part.log_z - log_z for part in parts])
         change, error = shares @ [(part.change, part.error) for part in parts]
-        self.best = Estimate(log_z, beliefs, change, error)
+        # Where there are two modes there may be more, which neither run can see.
+        self.best, self._modes = Estimate(log_z, beliefs, change, 4 * error), [part.beliefs for part in parts]
         return True
 
     def _sample(self) -> None:

@@ -16,7 +16,7 @@ from factoralg.execution.weighing import log_weights
 from factoralg.methods.exact import best_of
 from factoralg.methods.local_search import annealed, best_in_block, spans
 from factoralg.methods.max_product import TreeReweightedMaxProduct
-from factoralg.methods.recentring import Recentring, natural_form
+from factoralg.methods.recentring import Recentring
 from factoralg.methods.records import rounding_margin, valid_beliefs
 from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
@@ -125,7 +125,7 @@ def possible_states(core: Core, limits: Limits) -> Array:
     """Rows of widely spread states of positive weight. There are none if the search fails."""
     support, rng = scaled(core.logs, 0.0), np.random.default_rng(0)
     for tau in (6, 12):
-        run = Recentring(core, Truncation.of(core.shape, tau, limits.memory), natural_form(core))
+        run = Recentring(core, Truncation.of(core.shape, tau, limits.memory))
         means, found = run.start(), []
         for logs in (core.logs, core.logs, support):
             if run.truncation.record(logs, means, run.form) == -math.inf:

@@ -15,7 +15,7 @@ from factoralg.execution.tape import INDEPENDENT
 from factoralg.execution.truncation import Truncation
 from factoralg.execution.weighing import log_weights
 from factoralg.methods.exact import Exact, core_names
-from factoralg.methods.recentring import MAX_PASSES, Recentring, natural_form
+from factoralg.methods.recentring import MAX_PASSES, Recentring
 from factoralg.methods.records import ESTIMATE, Bounds, Inference, MostProbable, Samples
 from factoralg.methods.state_search import bounded_best_state
 from factoralg.methods.two_sided import clamped_bounds, tightened
@@ -58,7 +58,7 @@ class Truncated:
         if isinstance(plan, Exact):
             return plan
         core = model._core
-        form = natural_form(core) if self.projection is None else PROJECTIONS[self.projection]
+        form = None if self.projection is None else PROJECTIONS[self.projection]
         if form == SQUARES and np.isinf(core.logs).any():
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
         return Recentring(core, Truncation(plan, limits.memory), form, self.passes)

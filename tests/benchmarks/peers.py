@@ -25,6 +25,8 @@ class EinsumWithTorch:
         import opt_einsum
         import torch
 
+        # Its path depends on the order of the operands, and this is the best order that we found for it.
+        terms = {scope: terms[scope] for scope in sorted(terms, key=lambda scope: (len(scope), scope))}
         self.einsum, self.torch, self.scopes, self.logs = opt_einsum, torch, list(terms), []
         for scope, value in terms.items():
             self.logs.append(np.zeros((2,) * len(scope)))
