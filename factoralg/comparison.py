@@ -66,7 +66,10 @@ class Comparison(Sequence[Score]):
             return "Errors against exact inference"
         doubt = "unknown" if reference.error is None else f"about {reference.error:.1g}"
         state = "" if reference.converged else ", NOT converged"
-        return f"Errors against an approximate reference: {label_of(reference.method)}{state}, whose own largest error is {doubt}"
+        name = label_of(reference.method) + (
+            f" at τ = {reference.method.tau}" if hasattr(reference.method, "tau") else ""
+        )
+        return f"Errors against an approximate reference: {name}{state}, whose own largest error is {doubt}"
 
     def _cells(self) -> Iterator[list[str]]:
         yield [field.name for field in fields(Score)]

@@ -101,7 +101,7 @@ def third_order_grid(
 
 
 def boltzmann(variables: int = 100, edges: int = 204, *, scale: float = 1.0, rng: Any = 0) -> Model:
-    """A random graph of 0/1 variables with normal biases and weights. A stand-in: the thesis's weights are not public."""
+    """A random graph of 0/1 variables with normal biases and weights, as a stand-in for the thesis's."""
     require_count("variables", variables)
     require_count("edges", edges, 0)
     require_range("scale", scale, 0)

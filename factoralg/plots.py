@@ -1,4 +1,4 @@
-"""Pictures, from the `plot` extra. Each function returns a matplotlib Figure, or draws on `ax` and returns its figure."""
+"""Pictures, from the `plot` extra. Each function draws on `ax` or a new matplotlib Figure, and returns the Figure."""
 
 from __future__ import annotations
 

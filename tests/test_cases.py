@@ -2,6 +2,7 @@
 
 import itertools
 import math
+import os
 import subprocess
 import sys
 from fractions import Fraction
@@ -45,7 +46,8 @@ CASES = {
         model(("hx", [1, 1, 1, 2]), ("hy", [1, 1, 1, 3]), ("hz", [1, 1, 1, 4])), 68, {"h": 15 / 17, "y": 49 / 68}, True
     ),
     "axis order": (
-        model(("ab", [1, 2, 3, 4]), ("ba", [1, 5, 7, 1]), ("ca", [1, 2, 3, 5])), 193, {"a": 133 / 193, "b": 84 / 193, "c": 140 / 193}, False
+        model(("ab", [1, 2, 3, 4]), ("ba", [1, 5, 7, 1]), ("ca", [1, 2, 3, 5])),
+        193, {"a": 133 / 193, "b": 84 / 193, "c": 140 / 193}, False
     ),
     "triangle": (model(*((pair, [3, 1, 1, 3]) for pair in ("ab", "bc", "ca")), ("a", [1, 4])), 180, {"a": 0.8}, False),
     "Z overflows": (model(*(((v, v + 1), K) for v in range(999))), 2 * 3**999, {500: 0.5}, True),
@@ -203,8 +205,8 @@ def test_results_do_not_depend_on_the_process_or_its_hash_seed():
         for method in (fa.Exact(), fa.Truncated(2), fa.EdgeDeletion(2), fa.EdgeDeletion(3, "kl"), fa.Gibbs(rng=3)):
             print(fa.marginals(model, method=method).to_array().tolist())
     """
-    command = ["env", "PYTHONHASHSEED=?", sys.executable, "-c", program]
-    first, second = (subprocess.check_output([command[0], f"PYTHONHASHSEED={seed}", *command[2:]]) for seed in (1, 2))
+    environments = [os.environ | {"PYTHONHASHSEED": seed} for seed in "12"]
+    first, second = (subprocess.check_output([sys.executable, "-c", program], env=env) for env in environments)
     assert first == second and first.count(b"\n") == 7
 
 

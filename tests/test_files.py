@@ -28,10 +28,13 @@ VERSION_1 = """{
  "variables": ["sky", [0, 1]],
  "states": [["clear", "rain"], 2],
  "evidence": [{"variable": 0, "weights": [1, {"fraction": [1, 3]}]}],
- "factors": [{"scope": [0, 1], "weights": [1, 2, 0, {"hex": "0x3000000000000000"}]}, {"scope": [1], "log_weights": ["-inf", 0]}]
+ "factors": [{"scope": [0, 1], "weights": [1, 2, 0, {"hex": "0x3000000000000000"}]},
+  {"scope": [1], "log_weights": ["-inf", 0]}]
 }"""
-VERSION_1_POLYNOMIAL = """{"format": "factoralg-model", "version": 1, "variables": ["s"], "states": [[-1, 1]], "evidence": [],
- "polynomial": {"role": "energy", "beta": 2, "spins": true, "terms": [[[0], {"sympy": ["Mul", 3, ["Symbol", "h", {}]]}]]}}"""
+VERSION_1_POLYNOMIAL = """{"format": "factoralg-model", "version": 1,
+ "variables": ["s"], "states": [[-1, 1]], "evidence": [],
+ "polynomial": {"role": "energy", "beta": 2, "spins": true,
+  "terms": [[[0], {"sympy": ["Mul", 3, ["Symbol", "h", {}]]}]]}}"""
 
 
 @pytest.fixture(scope="module")

@@ -66,7 +66,7 @@ def test_standard_errors_cover_the_truth(missing):
         ({"x": x, "y": y, "xy": x * y}, [[0, 0], [1, 1], [1, 0]], "keeps rising"),
         ({"x": x, "y": y}, [[0, 1], [1, None]], "'y' grow without bound"),
         ({"x": x, "y": y, "both": x + y + 1}, [[0, 1], [1, 0]], "is constant"),
-        ({"x": x, "y": y}, [[0, None], [1, None]], "say nothing about 'y'"),
+        ({"x": x, "y": y}, [[0, None], [1, None]], "says nothing about 'y'"),
     ],
 )
 def test_data_without_a_maximum_is_explained_and_l2_mends_it(features, data, cause):

@@ -59,7 +59,7 @@ def with_features(model: Model, features: Sequence[Any]) -> tuple[Model, list[Ar
     tables = [tables_of(model, feature) for feature in features]
     for table in tables:
         model = model._with_scopes(table.shape)
-    values, end = [], len(model._network.logs)
+    values, end = list[Array](), len(model._network.logs)
     for table in reversed(tables):
         values.insert(0, np.zeros(len(model._network.logs)))
         values[0][end - len(table.logs) : end], end = table.logs, end - len(table.logs)

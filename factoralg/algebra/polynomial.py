@@ -295,7 +295,7 @@ class Polynomial:
         self._known(given)
         parts = {name: v if isinstance(v, Polynomial) else self._checked(name, v) for name, v in given.items()}
         kept = [name for name in self._names if name not in given]
-        total = sum((0 * part for part in parts.values()), Polynomial(spins=self._spins, variables=kept))
+        total: Any = sum((0 * part for part in parts.values()), Polynomial(spins=self._spins, variables=kept))
         for term, value in self._terms.items():
             rest = {tuple(term.difference(given)): value.subs(symbols) if is_symbolic(value) else value}
             factors = (parts[name] for name in members(term) if name in given)

@@ -68,6 +68,7 @@ def coefficient_array(values: Any) -> Array:
 
 def matrix_entries(matrix: Any, names: Sequence[Name] | None) -> tuple[Array, Array, Array, list[Name]]:
     """Rows, columns and values of the non-zero entries of a square matrix, dense or sparse, and the rows' names."""
+    indices: tuple[Array, ...]
     if hasattr(matrix, "tocoo"):
         sparse = matrix.tocoo()
         shape, indices, values = sparse.shape, (sparse.row, sparse.col), coefficient_array(sparse.data)

@@ -270,9 +270,7 @@ def sample(
         elif draws.exact:
             csv.writer(sys.stdout, lineterminator="\n").writerows([model.variables, *rows])
         else:
-            note(
-                f"These samples are approximate. With their weights they are worth {draws.effective_size:,.1f} exact ones."
-            )
+            note(f"These samples are approximate. Weighted, they are worth {draws.effective_size:,.1f} exact ones.")
             weighted = ([*row, weight] for row, weight in zip(rows, draws.log_weights.tolist()))
             csv.writer(sys.stdout, lineterminator="\n").writerows([[*model.variables, "log_weight"], *weighted])
 

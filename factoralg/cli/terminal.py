@@ -24,7 +24,8 @@ class _Bar(Watcher):
     """Appears only on a terminal, and only once the work has taken a second."""
 
     def __init__(self) -> None:
-        self._due, self._progress = time.monotonic() + 1 if sys.stderr.isatty() else math.inf, None
+        self._due = time.monotonic() + 1 if sys.stderr.isatty() else math.inf
+        self._progress: Any = None
 
     def advance(self, stage: str, fraction: float) -> None:
         if time.monotonic() < self._due:

@@ -60,7 +60,7 @@ def decode(
                 total += weights[term] / top if semiring == LINEAR else math.exp(weights[term] - top)
                 weights[term] = total
             while draw >= 0:
-                term = best if semiring == MAX else np.searchsorted(weights, (1 - rng.random()) * total)
+                term = best if semiring == MAX else int(np.searchsorted(weights, (1 - rng.random()) * total))
                 for axis in range(low, high):
                     if not axes[axis, 3]:
                         states[axes[axis, 4], draw] = term % axes[axis, 0]

@@ -114,7 +114,7 @@ def _contains(wide: Array, narrow: Array) -> bool:
 
 @tight
 def _deposit(tape: Tape, recorder: Recorder, table: int) -> None:
-    """Put a table in the bucket of its first variable. Of two tables with nested scopes, one is added into the other."""
+    """Put a table in the bucket of its first variable. Tables with nested scopes are added together."""
     tables, scopes, scope = tape.tables, tape.scopes, scope_of(tape.tables, tape.scopes, table)
     if len(scope) == 0:
         _finish(tables, recorder.free, table)

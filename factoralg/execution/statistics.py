@@ -31,10 +31,10 @@ def eliminate(
         return scope, x + y, add(u, v)
 
     for factor in range(shape.count):
-        scope, logs = positions[shape.scope(factor)], shape.table(network.logs, factor)
-        axes = np.argsort(scope).tolist()
+        places, logs = positions[shape.scope(factor)], shape.table(network.logs, factor)
+        axes = np.argsort(places).tolist()
         table = (
-            scope[axes].tolist(),
+            places[axes].tolist(),
             logs.transpose(axes),
             vectors(factor).reshape(*logs.shape, -1).transpose(*axes, -1),
         )
@@ -64,6 +64,6 @@ def add_counts(first: Array, second: Array, length: int) -> Array:
     short, long = sorted((first, second), key=lambda vectors: vectors.shape[-1])
     size = min(length, short.shape[-1] + long.shape[-1] - 1)
     total = np.zeros((*map(max, short.shape[:-1], long.shape[:-1]), size))
-    for k in np.flatnonzero(short.reshape(-1, short.shape[-1]).any(axis=0)[:size]):
+    for k in np.flatnonzero(short.reshape(-1, short.shape[-1])[:, :size].any(axis=0)):
         total[..., k : k + long.shape[-1]] += short[..., k, None] * long[..., : size - k]
     return total

@@ -49,7 +49,7 @@ class Tape(NamedTuple):
     pool: Array
     store: Array
     work: Array
-    index: Array
+    lookup: Array  # scratch: for each entry of one table, an entry of another
 
 
 @inlined
@@ -102,12 +102,12 @@ def _arrange(tape: Tape, step: Array, conditional: bool) -> tuple[int, int, int,
     for variable in scope[step[AXIS] + 1 :]:
         inner *= starts[variable + 1] - starts[variable]
     size = tape.tables[step[TARGET], SIZE] // a_count
-    _embed(tape.index, scope[1:], scope[1:], starts, j)
+    _embed(tape.lookup, scope[1:], scope[1:], starts, j)
     weights = tape.weights[step[WEIGHTS] :] if conditional else tape.work[6]
     for state in range(0 if conditional else a_count + j_count):
         fill(weights[state * size : (state + 1) * size], tape.vectors[step[VECTORS] + state])
     wa, wj = weights[: a_count * size], weights[a_count * size : (a_count + j_count) * size]
-    return a_count, j_count, inner, tape.index[:size], wa, wj
+    return a_count, j_count, inner, tape.lookup[:size], wa, wj
 
 
 @fused
@@ -141,7 +141,7 @@ def _sum_out(joint: Array, message: Array, conditional: Array, tropical: bool, w
 @fused
 def play(tape: Tape, low: int, high: int, logs: Array, form: int, tropical: bool, conditional: bool) -> float:
     """Run steps forwards, and return their part of log Z."""
-    total, tables, index = 0.0, tape.tables, tape.index
+    total, tables, index = 0.0, tape.tables, tape.lookup
     for i in range(low, high):
         step = tape.steps[i]
         source, target = values_of(tables, tape.pool, step[SOURCE]), values_of(tables, tape.pool, step[TARGET])
@@ -176,7 +176,7 @@ def rewind(
     tape: Tape, low: int, high: int, gradients: Array, beliefs: Array, form: int, conditional: bool, rate: float
 ) -> None:
     """Run steps backwards, for the gradient of log Z. With a `rate`, also move the weights toward the beliefs."""
-    tables, index, work = tape.tables, tape.index, tape.work
+    tables, index, work = tape.tables, tape.lookup, tape.work
     for i in range(high - 1, low - 1, -1):
         step = tape.steps[i]
         source, target = values_of(tables, gradients, step[SOURCE]), values_of(tables, gradients, step[TARGET])
@@ -228,7 +228,7 @@ def draw(
     """
     draws = states.shape[1]
     places, chances, pending = np.empty(draws, np.uint32), np.ones(draws), 0
-    phases, visits, turns = tape.work[0], np.arange(draws), np.empty(draws)
+    phases, turns = tape.work[0], np.empty(draws)
     for i in range(high - 1, low - 1, -1):
         step = tape.steps[i]
         if step[KIND] == SUM:
@@ -240,10 +240,10 @@ def draw(
                     phases[place] = rng.random()
                 # The number of draws is a power of two, so an odd stride visits each once.
                 stride = 2 * int(rng.random() * draws) + 1
-                for d in visits:
-                    d = np.uint64(d * stride & (draws - 1))
-                    turn = phases[places[d]] + _GOLDEN
-                    turns[d] = phases[places[d]] = turn - math.floor(turn)
+                for visit in range(draws):
+                    which = np.uint64(visit * stride & (draws - 1))
+                    turn = phases[places[which]] + _GOLDEN
+                    turns[which] = phases[places[which]] = turn - math.floor(turn)
             else:
                 for d in range(draws):
                     turns[d] = rng.random()

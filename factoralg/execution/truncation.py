@@ -57,7 +57,7 @@ class Truncation:
     @property
     def batch_size(self) -> int:
         """A power of two of draws that take about the time of the last pass, and fit beside it."""
-        fitting = max((self._memory - self.bytes) // (8 * len(self._order) + 64), 2)
+        fitting = max((self.plan.peak_bytes - self.bytes) // (8 * len(self._order) + 64), 2)
         return 1 << min(max(self.plan.tau - 2 * (self._form == SQUARES), 6), 16, fitting.bit_length() - 1)
 
     def _call(self, kernel: Kernel, *arguments: Any) -> Any:
@@ -66,7 +66,7 @@ class Truncation:
     def _allocate(self) -> None:
         steps, tables, scopes, vectors, pool = self._rooms
         self._tape = None  # type: ignore[assignment]
-        store = max(min(8 * self.plan._entries, (self._memory - self._work.nbytes) / 16), self.plan._largest)
+        store = max(min(4 * self.plan._entries, (self._memory - self._work.nbytes) / 16), self.plan._largest)
         self._tape = Tape(
             self._sorted.state_starts,
             self._sorted.offsets,
@@ -144,7 +144,7 @@ class Truncation:
         return beliefs
 
     def draw(self, count: int, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
-        """States, as states[variable, draw], from the last pass's conditionals, and the log probability of drawing each."""
+        """States, as states[variable, draw], from the last pass's conditionals, and each one's log probability."""
         states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
         self._backward(
@@ -162,7 +162,7 @@ class Truncation:
 
     @property
     def can_reweight(self) -> bool:
-        return bool(self._counts[USED_WEIGHTS]) and self.bytes + 8 * self._counts[USED_WEIGHTS] <= self._memory
+        return bool(self._counts[USED_WEIGHTS]) and self.bytes + 8 * self._counts[USED_WEIGHTS] <= self.plan.peak_bytes
 
     def recorded_plan(self) -> TruncatedPlan:
         steps, tables, scopes = (part[:used] for part, used in zip(self._tape[2:5], self._counts))

@@ -65,7 +65,7 @@ def read(
 
 
 def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
-    """Only .json keeps everything. Other formats warn of what they lose, or refuse if it would change the distribution."""
+    """Only .json keeps everything. Other formats warn of what they lose, and refuse to change the distribution."""
     model, (path, kind) = require_model(model), _format_of(path, format)
     lost: list[str] = []
     lines = [native.model_text(model)] if kind == "json" else _numbered_lines(model, kind, lost)

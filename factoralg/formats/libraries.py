@@ -132,6 +132,6 @@ def from_networkx(graph: Any, *, coupling: str = "weight", field: str = "field",
     """
     if not hasattr(graph, "is_directed") or graph.is_directed():
         raise InvalidInput("Expected an undirected networkx graph.")
-    terms = [((name,), value) for name, value in graph.nodes(data=field, default=0)]
+    terms: list[Any] = [((name,), value) for name, value in graph.nodes(data=field, default=0)]
     terms += [((a, b), value) for a, b, value in graph.edges(data=coupling, default=1)]
     return Polynomial._from_pairs(terms, spins)

@@ -88,7 +88,7 @@ def fit(
         warnings.warn("The fit did not converge. With tau=, a larger one may help.", ConvergenceWarning, stacklevel=2)
     total = sum((weight * p for weight, p in zip(theta.tolist(), polynomials)), Polynomial())
     model = Model.from_log_potential(total, variables=blank.variables)
-    value = labelled(value + l2 * theta @ theta / 2, EXACT if likelihood.exact else ESTIMATE)
+    value = labelled(value + l2 * float(theta @ theta) / 2, EXACT if likelihood.exact else ESTIMATE)
     return Fit(dict(zip(names, theta.tolist())), covariance, value, model, likelihood.exact, converged)
 
 
@@ -114,7 +114,7 @@ def _require_independent(names: list[Name], polynomials: list[Polynomial]) -> No
     sizes, directions = np.linalg.eigh(gram / norms / norms[:, None])
     if sizes[0] < 1e-12:
         raise InvalidInput(
-            f"No single maximum exists: a combination of the features {_involved(names, directions[:, 0])} is constant. "
+            f"No single maximum exists: a combination of {_involved(names, directions[:, 0])} is constant. "
             "Drop one of them, or pass l2=."
         )
 
@@ -152,8 +152,9 @@ class _Newton:
             creeping = creeping + 1 if gain < 1e-3 and length > 0.02 and length > 30 * gain**0.5 else 0
             if creeping == 3 and not self._l2:
                 raise InvalidInput(
-                    f"No maximum of the likelihood exists: it keeps rising as the weights of {_involved(self._names, step)} "
-                    "grow without bound, because the data never shows some pattern. Add data, or pass l2=."
+                    "No maximum of the likelihood exists: it keeps rising as the weights of "
+                    f"{_involved(self._names, step)} grow without bound, because the data never shows some pattern. "
+                    "Add data, or pass l2=."
                 )
             if converged := gain < enough and (not creeping or self._l2 > 0):
                 break
@@ -168,7 +169,7 @@ class _Newton:
                 break
         if sizes[0] <= 1e-8 * max(sizes[-1], 1) and not self._l2 and converged:
             raise InvalidInput(
-                f"No single maximum exists: the observed values say nothing about {_involved(self._names, directions[:, 0])}. "
+                f"No single maximum exists: the data says nothing about {_involved(self._names, directions[:, 0])}. "
                 "Add data, drop a feature, or pass l2=."
             )
         covariance = (

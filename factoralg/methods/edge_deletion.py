@@ -5,7 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import KW_ONLY, dataclass, fields, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -55,7 +55,8 @@ class EdgeDeletion:
 
     `ranking` says which edge goes: "potential" (the weakest), "kl" (the least divergence, estimated from Gibbs samples
     drawn with `rng`), "kl-thesis" (the same as the thesis estimates it) or "fill-in" (the smallest triangulation). It
-    may also be a function of the current energy and an edge; the lowest score goes. `order` fixes the elimination order.
+    may also be a function of the current energy and an edge; the lowest score goes. `order` fixes the elimination
+    order, which is otherwise improved as the graph thins.
     """
 
     tau: int
@@ -82,7 +83,7 @@ class EdgeDeletion:
             marginals, plan = Marginals(model, found.marginals._flat, False), _marked(found.plan, False)
             found = replace(found, marginals=marginals, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
         return Reduction(
-            **{field.name: getattr(found, field.name) for field in fields(found)} | {"method": self},
+            **vars(replace(found, method=self)),
             deleted_edges=tuple(energy.deleted) if energy else (),
             reduced_energy=energy.current() if energy else None,
             squared_error=0

@@ -64,7 +64,7 @@ def _subtrees(shape: Shape, kept: Array) -> tuple[Shape, Array, Array]:
         for v in scopes[factor]:
             touching[v].append(factor)
     # Factor v is variable v's own, so one numbering serves both kinds of node.
-    parents, depths = {}, {}
+    parents, depths = dict[int, int](), dict[int, int]()
     for root in range(count):
         queue = [] if root in depths else [root]
         depths.setdefault(root, 0)
@@ -74,7 +74,7 @@ def _subtrees(shape: Shape, kept: Array) -> tuple[Shape, Array, Array]:
                     parents[other], depths[other] = node, depths[node] + 1
                     queue.append(other)
 
-    cards, copied, site_scopes, sources, powers = [], [], [], [], []
+    cards, copied, site_scopes, sources, powers = list[int](), [], [], [], []
     for site in np.flatnonzero(~kept).tolist():
         ends, factors = set(scopes[site]), set()
         while len(ends) > 1 and depths[deepest := max(ends, key=lambda node: (depths[node], node))]:

@@ -105,7 +105,7 @@ def _projection(cards: tuple[int, ...], axes: tuple[int, ...]) -> Array:
 
 
 def _short_cycles(shape: Shape) -> list[tuple[int, ...]]:
-    graph, cycles = Graph.of(shape), []
+    graph, cycles = Graph.of(shape), list[tuple[int, ...]]()
     around = [set(graph.neighbours[low:high].tolist()) for low, high in zip(graph.starts, graph.starts[1:])]
     for v, neighbours in enumerate(around):
         for a, b in combinations(sorted(u for u in neighbours if u > v), 2):

@@ -33,7 +33,7 @@ class SampledInference(Inference):
 
 @dataclass(frozen=True, kw_only=True)
 class Gibbs:
-    """`chains` chains from far-apart starts, each with `burn_in` sweeps and then `sweeps` that count. It gives no log Z.
+    """Chains from far-apart starts, each with `burn_in` sweeps and then `sweeps` that count. It gives no log Z.
 
     Marginals average each variable's conditional distribution or, without `rao_blackwell`, count the draws. A run has
     converged if R-hat is below 1.05 and, in a model with zeros, no state was out of reach.

@@ -43,7 +43,7 @@ class TreeReweightedMaxProduct:
             for end in (np.maximum, np.minimum)
         ]
         chains = np.maximum(*(np.bincount(shape.members, side, len(shape.cards)) for side in onward))[shape.members]
-        states, bound = [], np.inf
+        states, bound = list[Array](), np.inf
         for done in range(1, self.max_iterations + 1):
             report("Passing messages", done / self.max_iterations)
             for side in onward:

@@ -85,7 +85,7 @@ class BlockProduct:
         return change
 
     def rounded(self) -> Array:
-        """A state at least as good as the expected log weight: each block in turn takes its best. Blocks must be plain."""
+        """A state at least as good as the expected log weight: each plain block in turn takes its best."""
         for _ in range(20):
             self.sweep(math.inf)
         return run_argmax(self.entry_beliefs()[: self.core.unary_count], self.core.shape.state_starts)
@@ -111,7 +111,7 @@ def independent_sets(core: Core, limits: Limits) -> BlockProduct:
 
 
 def starting_marginals(core: Core, limits: Limits) -> list[Array]:
-    """Near uniform and at a corner; with zeros, at possible states, because a product must not reach a forbidden one."""
+    """Near uniform and at a corner; with zeros, at possible states, as a product must reach no forbidden one."""
     everything, shape = np.ones(len(core.variables), bool), core.shape
     if np.isfinite(core.logs).all():
         jitter = 0.01 * np.random.default_rng(0).random(core.unary_count)

@@ -68,7 +68,8 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     # One network holds every group, each with its own copies of its neighbours and a table of ones over them.
     taken = shape.select(np.flatnonzero(inside))
     keys, members = np.unique(groups[inside][taken.slot_factors] * count + taken.members, return_inverse=True)
-    originals, borders = keys % max(count, 1), dict.fromkeys(keys // max(count, 1), ())
+    originals = keys % max(count, 1)
+    borders: dict[int, tuple[int, ...]] = dict.fromkeys(keys // max(count, 1), ())
     for number in np.flatnonzero(chosen[originals]).tolist():
         borders[keys[number] // count] += (number,)
     tables = Shape.of(shape.cards[originals], [*borders.values(), ()])

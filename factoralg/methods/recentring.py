@@ -68,9 +68,8 @@ class Recentring:
 
     def solve(self) -> Estimate:
         self.recentre(self.start(), checked=True)
-        if not self._split_modes():
-            if not (self.refit() and self._cross_check()):
-                self._sample()
+        if not self._split_modes() and not (self.refit() and self._cross_check()):
+            self._sample()
         missed = self._peaks.unexplained(self._modes or [self.best.beliefs]) if self._peaks else 0.0
         return replace(self.best, error=max(self.best.error, missed))
 

@@ -54,7 +54,7 @@ class RegionGraph:
 
     @staticmethod
     def of_factors(core: Core, counts: Array | None = None, *, entropic: bool = True) -> RegionGraph:
-        """The factor graph. Unless it is `entropic`, the variables' counting numbers are 1 whatever the factors' are."""
+        """The factor graph. Unless it is `entropic`, every variable's counting number is 1."""
         couplings = core.couplings
         shape = couplings.shape
         counts = np.ones(shape.count) if counts is None else counts

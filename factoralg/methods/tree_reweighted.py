@@ -58,7 +58,7 @@ class TreeReweighted(Iterative):
 
 def _covering_forests(couplings: Network) -> Array:
     """Rows that mark forests. Every factor is in one at least, and strong factors are in more."""
-    strengths, uses, forests = spans(couplings) + 1e-9, np.zeros(couplings.shape.count), []
+    strengths, uses, forests = spans(couplings) + 1e-9, np.zeros(couplings.shape.count), list[Array]()
     while not forests or not uses.all() or (len(forests) < 12 and uses.min(initial=len(forests)) < len(forests)):
         forests.append(forest(couplings.shape, strengths / (uses + 0.5) + 4 * strengths.max(initial=0) * (uses == 0)))
         uses += forests[-1]

@@ -37,7 +37,9 @@ class TruncatedPlan(Plan):
         tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
         self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
         self._least_bytes = int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
-        self.peak_bytes = max(min(16 * self.flops + 3000 * shape.count, memory), self._least_bytes)
+        # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
+        wanted = int(48 * self._entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
+        self.peak_bytes = max(min(wanted + self._least_bytes, memory), self._least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:

@@ -56,7 +56,7 @@ class Engine:
         return self._runner.plan if self._runner else verb(self._method, "plan")(self.model, self._limits)
 
     def infer(self, evidence: Evidence | None = None, *, beta: float = 1) -> Inference:
-        """`evidence` adds to the model's own. `beta` multiplies the log potential, and leaves zeros and evidence alone."""
+        """`evidence` adds to the model's own. `beta` multiplies the log potential, but not zeros or evidence."""
         model = self.model.condition(evidence)
         if self._runner is None:
             if beta != 1:

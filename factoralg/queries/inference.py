@@ -89,7 +89,7 @@ def entry_marginals(result: Inference) -> Array:
 
 
 def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:
-    """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as the fraction it is."""
+    """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction."""
     model, limits = require_model(model).condition(evidence), Limits.of(memory)
     weights = [np.array(model._findings.get(i, [1] * count), object) for i, count in enumerate(model._cards.tolist())]
     allowed = [np.flatnonzero(row != 0) for row in weights]

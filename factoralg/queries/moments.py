@@ -33,7 +33,7 @@ def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]
     question = Question.of(model, **options)
     model, [values] = with_features(question.model, [polynomial])
     result = question.infer(model)
-    return _judged(entry_marginals(result) @ values, result.kind)
+    return _judged(float(entry_marginals(result) @ values), result.kind)
 
 
 def variance(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> float:

@@ -43,7 +43,7 @@ def calibration(pairs):
 
 
 def fields():
-    """largest error of a marginal and length of the interval on log Z: the public file, then the worst of 8 new draws"""
+    """largest error of a marginal, and the interval on log Z: on the public file, then the worst of 8 new draws"""
     header("Field", "Loopy BP", "τ = 12", "Worst of 8", "Interval", "Worst of 8")
     pairs = []
     for name, recipe in RECIPES.items():
