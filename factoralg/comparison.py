@@ -106,7 +106,9 @@ def label_of(method: Any) -> str:
     shown = [
         f"{name}={getattr(value, '__name__', value)}"
         for name, value, default in settings
-        if name not in ("tau", "rng", "order", "client") and not name.startswith("_") and value != default
+        if name not in ("tau", "rng", "order", "client", "max_seconds")
+        and not name.startswith("_")
+        and value != default
     ]
     return type(method).__name__ + (f"({', '.join(shown)})" if shown else "")
 

@@ -2,8 +2,11 @@
 
 import difflib
 import importlib
+import sys
+import traceback
+import warnings
 from collections.abc import Iterable
-from itertools import islice
+from itertools import islice, takewhile
 from numbers import Integral, Real
 from types import ModuleType
 
@@ -50,6 +53,12 @@ class LossyFormatWarning(UserWarning):
 
 class MissingPackage(FactorAlgError, ImportError):
     """An optional package is needed and is not installed."""
+
+
+def warn(message: str, kind: type[Warning]) -> None:
+    """A warning that points at the caller's own line, however deep in the package it arose."""
+    names = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
+    warnings.warn(message, kind, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("factoralg."), names))))
 
 
 def optional(module: str, extra: str | None = None) -> ModuleType:

@@ -79,8 +79,8 @@ def against_reference(result: Inference, reference: Inference, *, ax: Any = None
     """Each state's estimated probability against the reference's, leaving out every variable's first state."""
     ax = _axes(ax, 4.5, 4.5)
     points = (np.concatenate([one.marginals[name][1:] for name in reference.marginals]) for one in (reference, result))
-    ax.scatter(*points, s=10, alpha=0.7)
-    ax.axline((0.5, 0.5), slope=1, color="grey", linewidth=0.8)
+    [start, *_] = ax.scatter(*points, s=10, alpha=0.7).get_offsets()[:, 0]
+    ax.axline((start, start), slope=1, color="grey", linewidth=0.8)
     ax.set(xlabel=f"reference: {label_of(reference.method)}", ylabel=label_of(result.method))
     ax.set_aspect("equal", "datalim")
     return ax.figure

@@ -178,6 +178,16 @@ def test_json_keeps_names_states_evidence_and_exact_numbers(folder):
         assert again.log_potential == model.log_potential if "ü" in model.variables else again.factors == model.factors
 
 
+def test_an_empty_evidence_file_is_not_taken_for_no_evidence(folder):
+    with pytest.raises(fa.InvalidInput, match="empty"):
+        fa.read(saved(folder, "m.uai", TEXTS["uai"]), evidence=saved(folder, "m.evid", "\n"))
+
+
+def test_json_counts_and_positions_may_have_a_point(folder):
+    text = VERSION_1.replace('"scope": [1]', '"scope": [1.0]').replace('"rain"], 2]', '"rain"], 2.0]')
+    assert fa.partition_function(fa.read(saved(folder, "m.json", text))) == 2 + 2**60
+
+
 def test_files_of_format_version_1(folder):
     model = fa.read(saved(folder, "m.json", VERSION_1))
     assert model.states == {"sky": ("clear", "rain"), (0, 1): (0, 1)} and fa.partition_function(model) == 2 + 2**60

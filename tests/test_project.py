@@ -15,12 +15,16 @@ import pytest
 import factoralg as fa
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = "errors runtime algebra planning execution methods queries formats families learning comparison plots testing cli"
+LAYERS = (
+    "errors runtime algebra planning execution methods queries formats families learning comparison plots testing cli"
+)
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
 def python(*arguments, **options):
-    return subprocess.run([sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True, **options).stdout
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], check=True, stdout=subprocess.PIPE, text=True, **options
+    ).stdout
 
 
 def test_imports_point_up_the_layers():
@@ -43,9 +47,13 @@ def test_importing_and_a_small_job_load_nothing_heavy():
 
 def test_every_public_name_is_typed_and_documented():
     stub = ast.parse((ROOT / "factoralg/__init__.pyi").read_text()).body
-    assert sorted(name.name for line in stub[:-1] for name in line.names) == fa.__all__ == ast.literal_eval(stub[-1].value)
+    assert (
+        sorted(name.name for line in stub[:-1] for name in line.names) == fa.__all__ == ast.literal_eval(stub[-1].value)
+    )
     reference = (ROOT / "docs/api.md").read_text()
-    assert [name for name in fa.__all__ if not re.search(rf"`{name}[`(]", reference) or not getattr(fa, name).__doc__] == []
+    assert [
+        name for name in fa.__all__ if not re.search(rf"`{name}[`(]", reference) or not getattr(fa, name).__doc__
+    ] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -84,14 +92,32 @@ def test_an_install_runs_outside_the_checkout_with_nowhere_to_write(route, tmp_p
     else:
         for line in ("init -q", "add .", "-c user.name=test -c user.email=test@example.invalid commit -qm copy"):
             subprocess.run(["git", *line.split()], cwd=source, check=True)
-    python("-m", "pip", "install", *offline, "--no-compile", "--target", target, next(tmp_path.glob("*.whl"), f"git+{source.as_uri()}"))
+    python(
+        "-m",
+        "pip",
+        "install",
+        *offline,
+        "--no-compile",
+        "--target",
+        target,
+        next(tmp_path.glob("*.whl"), f"git+{source.as_uri()}"),
+    )
 
     # A file in the place of each cache folder stops even root from writing there.
     for folder in target.glob("factoralg/**/"):
         (folder / "__pycache__").touch()
     nowhere = str(target / "factoralg" / "__pycache__")
-    environment = os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), nowhere) | {"PYTHONPATH": str(target)}
-    found = json.loads(python(target / "bin/factoralg", "infer", ROOT / "examples/ring.uai", "--json", cwd=tmp_path, env=environment))
+    environment = (
+        os.environ | dict.fromkeys(("HOME", "XDG_CACHE_HOME", "NUMBA_CACHE_DIR"), nowhere) | {"PYTHONPATH": str(target)}
+    )
+    found = json.loads(
+        python(target / "bin/factoralg", "infer", ROOT / "examples/ring.uai", "--json", cwd=tmp_path, env=environment)
+    )
     assert found["log_z"] == pytest.approx(fa.log_partition(fa.read(ROOT / "examples/ring.uai")))
-    program = "import factoralg as fa; print(fa.__file__, fa.infer(fa.families.ising(2), method=fa.Gibbs(rng=0)).converged)"
-    assert python("-c", program, cwd=tmp_path, env=environment).split() == [str(target / "factoralg/__init__.py"), "True"]
+    program = (
+        "import factoralg as fa; print(fa.__file__, fa.infer(fa.families.ising(2), method=fa.Gibbs(rng=0)).converged)"
+    )
+    assert python("-c", program, cwd=tmp_path, env=environment).split() == [
+        str(target / "factoralg/__init__.py"),
+        "True",
+    ]

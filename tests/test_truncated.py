@@ -128,6 +128,7 @@ def test_loopy_bp(schedule):
 
 @pytest.mark.filterwarnings("error")
 def test_loopy_bp_warns_when_it_does_not_converge():
-    with pytest.warns(fa.ConvergenceWarning, match="did not converge"):
+    with pytest.warns(fa.ConvergenceWarning, match="did not converge") as caught:
         result = fa.infer(fa.families.spin_glass(8, coupling=(-5, 5)), method=fa.LoopyBP(damping=0, max_iterations=100))
+    assert caught[0].filename == __file__
     assert not result.converged and "NOT converged" in repr(result)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 import shutil
-import warnings
 from collections.abc import Iterable
 from pathlib import Path
 
@@ -14,7 +13,7 @@ from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, require_model
 from factoralg.algebra.network import Network, Shape
 from factoralg.algebra.scalars import to_floats
-from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice
+from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
 from factoralg.formats import libdai, native, qubo, uai
 from factoralg.formats.tokens import OPENERS
 from factoralg.runtime.jit import Array
@@ -71,7 +70,7 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
     lines = [native.model_text(model)] if kind == "json" else _numbered_lines(model, kind, lost)
     if lost:
         message = f"{path} cannot keep {'; '.join(lost)}. A .json file keeps everything."
-        warnings.warn(message, LossyFormatWarning, stacklevel=2)
+        warn(message, LossyFormatWarning)
     write_lines(path, lines)
 
 

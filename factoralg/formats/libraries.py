@@ -1,6 +1,5 @@
 """Models to and from dimod, pgmpy and networkx. None of them is imported until it is needed."""
 
-import warnings
 from typing import Any
 
 import numpy as np
@@ -9,7 +8,7 @@ from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model, require_model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
-from factoralg.errors import InvalidInput, LossyFormatWarning, optional
+from factoralg.errors import InvalidInput, LossyFormatWarning, optional, warn
 
 
 def from_dimod(source: Any, beta: Scalar = 1) -> Model:
@@ -35,7 +34,7 @@ def to_dimod(model: Model) -> Any:
         {(name,): terms.get((name,), 0.0) for name in model.variables},
     )
     if any(labels not in ((0, 1), (-1, 1) if potential.spins else ()) for labels in model.states.values()):
-        warnings.warn("dimod cannot keep the states' labels: the first state is 0.", LossyFormatWarning, stacklevel=2)
+        warn("dimod cannot keep the states' labels: the first state is 0.", LossyFormatWarning)
     if potential.degree > 2:
         return dimod.BinaryPolynomial(linear | terms, kind)
     pairs = {scope: value for scope, value in terms.items() if len(scope) == 2}

@@ -69,7 +69,7 @@ def read_model(path: Path) -> Model:
 def _model(parts: Any) -> Model:
     if not isinstance(parts, dict) or parts.get("format") != FORMAT:
         raise InvalidInput(f'this is not a model file: it lacks "format": "{FORMAT}"')
-    if parts["version"] != VERSION:
+    if _whole(parts["version"], "the version") != VERSION:
         raise InvalidInput(
             f"it has format version {parts['version']!r}, and this release reads {VERSION}. Upgrade factoralg"
         )
@@ -83,7 +83,9 @@ def _model(parts: Any) -> Model:
     }:
         raise InvalidInput(f"the key {min(extra)!r} does not belong in a model file")
     names = names_of(tuple(map(name_from_json, _listed(parts["variables"]))), "list of variables")
-    states = [name_from_json(labels) for labels in _listed(parts["states"])]
+    states = [
+        name_from_json(s) if isinstance(s, list) else _whole(s, "a number of states") for s in _listed(parts["states"])
+    ]
     cards = [labels if type(labels) is int else len(labels) for labels in states]
     if len(cards) != len(names):
         raise InvalidInput(f"there are {len(names)} variables, but states for {len(cards)}")
@@ -91,15 +93,16 @@ def _model(parts: Any) -> Model:
         raise InvalidInput(f"a variable must have 1 to {MAX_STATES:,} states, and all together at most {MAX_ENTRIES:,}")
 
     def named(positions: Any) -> tuple[Any, ...]:
-        for i in _listed(positions):
-            if type(i) is not int or not 0 <= i < len(names):
+        positions = [_whole(i, "a variable's position") for i in _listed(positions)]
+        for i in positions:
+            if not 0 <= i < len(names):
                 raise InvalidInput(f"the variable {i!r} is out of range: there are {len(names)}")
         return names_of([names[i] for i in positions])
 
     def factor(number: int, entry: Any) -> Factor:
         scope, is_log = named(entry["scope"]), "log_weights" in entry
         values = [number_from_json(value) for value in _listed(entry["log_weights" if is_log else "weights"])]
-        shape = [cards[i] for i in entry["scope"]]
+        shape = [cards[int(i)] for i in entry["scope"]]
         if len(values) != math.prod(shape):
             raise InvalidInput(f"factor {number} needs {math.prod(shape)} entries, but has {len(values)}")
         table = np.array(values, float if all(type(value) is float for value in values) else object).reshape(shape)
@@ -121,6 +124,12 @@ def _model(parts: Any) -> Model:
         weights = np.array([number_from_json(value) for value in _listed(entry["weights"])], object)
         model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
     return model
+
+
+def _whole(value: Any, what: str) -> int:
+    if type(value) not in (int, float) or value % 1 != 0:
+        raise InvalidInput(f"{what} must be a whole number, not {json.dumps(value)[:40]}")
+    return int(value)
 
 
 def _listed(value: Any) -> list[Any]:

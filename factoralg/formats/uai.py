@@ -46,7 +46,7 @@ def read_evidence(path: Path, model: Model) -> Model:
     """Variables and states are given by position, except that integer names, such as libDAI's labels, are used."""
     tokens = Tokens(path)
     if not tokens.left:
-        return model
+        raise tokens.error("the file is empty (a file that holds no evidence has the single number 0)")
     # The 2010 form starts with the number of samples. With one sample, only it has an even number of tokens.
     first = tokens.integer("the number of observed variables")
     count = tokens.integer("the number of observed variables") if tokens.left % 2 and first == 1 else first

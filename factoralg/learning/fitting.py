@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +13,7 @@ from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import to_floats
-from factoralg.errors import ConvergenceWarning, InvalidInput, require_range
+from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
 from factoralg.learning.likelihood import LogLikelihood
 from factoralg.methods.choice import chosen
 from factoralg.methods.records import ESTIMATE, EXACT, as_html, as_text, labelled
@@ -85,7 +84,7 @@ def fit(
     scales = np.abs(likelihood.values[:, :-1]).max(axis=1, initial=0)
     theta, value, covariance, converged = _Newton(likelihood, names, np.where(scales > 0, scales, 1.0), l2).climb()
     if not converged:
-        warnings.warn("The fit did not converge. With tau=, a larger one may help.", ConvergenceWarning, stacklevel=2)
+        warn("The fit did not converge. With tau=, a larger one may help.", ConvergenceWarning)
     total = sum((weight * p for weight, p in zip(theta.tolist(), polynomials)), Polynomial())
     model = Model.from_log_potential(total, variables=blank.variables)
     value = labelled(value + l2 * float(theta @ theta) / 2, EXACT if likelihood.exact else ESTIMATE)

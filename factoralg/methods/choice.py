@@ -2,13 +2,12 @@
 
 from __future__ import annotations
 
-import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
 from factoralg.algebra.model import Model
-from factoralg.errors import ConvergenceWarning, InvalidInput
+from factoralg.errors import ConvergenceWarning, InvalidInput, warn
 from factoralg.methods.anytime import Anytime
 from factoralg.methods.exact import Exact
 from factoralg.methods.mean_field import MeanField
@@ -49,7 +48,7 @@ def inferred(method: Any, model: Model, limits: Limits) -> Inference:
     result = verb(method, "infer")(model, limits)
     if not result.converged:
         message = f"{type(result.method).__name__} did not converge in {result.iterations:,} iterations."
-        warnings.warn(f"{message} Its marginals may be far off.", ConvergenceWarning, stacklevel=3)
+        warn(f"{message} Its marginals may be far off.", ConvergenceWarning)
     return result
 
 

@@ -136,7 +136,7 @@ class EdgeDeletion:
                 energy.delete(order[low], order[high])
                 # A thinner graph may have a better order. Looking now and then keeps the cost in proportion.
                 if given is None and len(energy.deleted) >= searched + len(order) // 16:
-                    other, searched = energy.cheap_order(self.tau), len(energy.deleted)
+                    other, searched = energy.cheap_order(min(self.tau, 12)), len(energy.deleted)
                     if (other_graph := energy.triangulated(other)).widest() < min(before, graph.widest()):
                         order, graph = other, other_graph
                 if graph.widest() < before:

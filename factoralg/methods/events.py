@@ -17,10 +17,9 @@ from factoralg.algebra.network import Network, reduce_runs, spread
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, TooExpensive
 from factoralg.execution.statistics import add_counts, eliminate
-from factoralg.methods.choice import log_z_bounds, pinned
+from factoralg.methods.choice import chosen, log_z_bounds, pinned
 from factoralg.methods.exact import Exact
 from factoralg.methods.records import Bounds, rounding_margin
-from factoralg.methods.truncated import Truncated
 from factoralg.methods.two_sided import share_bounds
 from factoralg.planning.budget import MAX_SECONDS
 from factoralg.planning.search import SECOND, Strategy
@@ -100,14 +99,14 @@ class Chernoff:
     def __post_init__(self) -> None:
         if self.tau is not None and self.inner is not None:
             raise InvalidInput("Pass Chernoff either tau= or inner=, not both.")
-        object.__setattr__(self, "inner", self.inner or (Exact() if self.tau is None else Truncated(self.tau)))
+        chosen(self.tau, None, self.inner)
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
-        return log_z_bounds(self.inner, model, limits)
+        return log_z_bounds(chosen(self.tau, None, self.inner), model, limits)
 
     def threshold_bounds(self, model: Model, event: AtLeast, limits: Limits) -> Bounds:
         model, [values] = with_features(model, [event.polynomial])
-        network, core, method = model._network, model._core, pinned(self.inner, model)
+        network, core, method = model._network, model._core, pinned(chosen(self.tau, None, self.inner), model)
         whole, threshold = log_z_bounds(method, model, limits), to_floats(event.threshold).item()
         slack = 1e-15 * (np.abs(values).sum() + abs(threshold))  # what rounding may have done to the sum
         scale = _denominator(event)

@@ -9,7 +9,7 @@ from itertools import combinations
 import numpy as np
 
 from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
+from factoralg.algebra.names import Name, names_of
 from factoralg.algebra.network import Network, Shape, spread
 from factoralg.algebra.scalars import to_logs
 from factoralg.errors import TooExpensive
@@ -36,6 +36,11 @@ class GeneralizedBP(Iterative):
     damping: float = 0.0
     tolerance: float = 1e-9
     max_iterations: int = 5000
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.regions is not None:
+            object.__setattr__(self, "regions", tuple(names_of(region, "region") for region in self.regions))
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         core = model._core
@@ -117,7 +122,9 @@ def _short_cycles(shape: Shape) -> list[tuple[int, ...]]:
 
 def _require_few(count: int) -> None:
     if count > _MAX_REGIONS:
-        raise TooExpensive(f"Generalised BP would need over {_MAX_REGIONS:,} regions here. Choose some with regions=.")
+        raise TooExpensive(
+            "This model has too many overlapping short cycles for generalised BP. Choose some with regions=."
+        )
 
 
 def _holders(regions: Sequence[Region]) -> dict[int, set[int]]:
@@ -141,6 +148,7 @@ def _maximal(regions: Iterable[Region]) -> list[Region]:
 def _inner_counts(outers: list[Region]) -> dict[Region, int]:
     """The intersections of outer regions, with the counting numbers that count every subset once."""
     holders, regions, seen = _holders(outers), list(outers), set(outers)
+    _require_few(sum(len(numbers) ** 2 for numbers in holders.values()) // 100)  # the pairs that must be intersected
     for region in regions:  # it grows while it is walked
         met = {region & outers[other] for v in region for other in holders[v]} - seen
         regions += sorted(met, key=sorted)
