@@ -132,7 +132,7 @@ def test_samples_hold_labels():
 )
 def test_gibbs_is_within_its_standard_errors(model, rao_blackwell):
     oracle, scores = Oracle(model), []
-    for seed in range(12):
+    for seed in range(100):
         result = fa.infer(model, method=fa.Gibbs(sweeps=2000, burn_in=50, rao_blackwell=rao_blackwell, rng=seed))
         assert result.converged and result.log_z is None
         scores += [
@@ -140,7 +140,7 @@ def test_gibbs_is_within_its_standard_errors(model, rao_blackwell):
             for v in model.variables
             if v != 4
         ]
-    assert abs(np.mean(scores)) < 0.5 and 0.6 < np.std(scores) < 1.4
+    assert abs(np.mean(scores)) < 0.2 and 0.85 < np.std(scores) < 1.15
 
 
 def test_gibbs_says_whether_it_converged():

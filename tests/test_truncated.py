@@ -54,7 +54,7 @@ def test_marginals_are_distributions_and_the_label_is_honest(model, tau):
 
 @given(models(zeros=True, max_variables=4), st.integers(1, 3))
 def test_no_possible_state_is_ruled_out(model, tau):
-    run = fa.Truncated(tau).prepare(model, Limits.of())
+    run = fa.Truncated(tau, projection="probabilities").prepare(model, Limits.of())
     assume(not isinstance(run, fa.Exact))
     run.recentre(run.start())
     core = run.core

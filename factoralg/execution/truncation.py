@@ -12,7 +12,7 @@ from factoralg.algebra.core import Core
 from factoralg.algebra.network import Shape, spread, starts_of
 from factoralg.errors import TooExpensive
 from factoralg.execution import recording, tape
-from factoralg.execution.projections import SQUARES
+from factoralg.execution.projections import PROBABILITIES, SQUARES
 from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.execution.tape import Tape
 from factoralg.planning.search import Strategy, search
@@ -87,7 +87,7 @@ class Truncation:
     ) -> float:
         """A pass that chooses its edges by the error of the projection `judge`, under the means. Returns log Z."""
         self._set(logs, form, tropical)
-        self._conditional, count = False, len(self._order)
+        self._recorded_form, self._conditional, count = form, False, len(self._order)
         arguments = (
             self._logs,
             means[self._states],
@@ -129,6 +129,7 @@ class Truncation:
 
     def replay(self, logs: Array, form: int, *, tropical: bool = False) -> float:
         """A pass with the recorded choices and the current weights. PROBABILITIES needs a tape recorded in it."""
+        assert form != PROBABILITIES or self._recorded_form == form
         self._set(logs, form, tropical)
         return float(logs[-1]) + self._forward()
 
