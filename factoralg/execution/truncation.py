@@ -16,7 +16,7 @@ from factoralg.execution.projections import PROBABILITIES, SQUARES
 from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.execution.tape import Tape
 from factoralg.planning.search import Strategy, search
-from factoralg.planning.truncated import SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan
+from factoralg.planning.truncated import MAX_PASSES, SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan
 from factoralg.runtime.jit import Array, Kernel
 from factoralg.runtime.limits import format_bytes
 from factoralg.runtime.progress import report
@@ -32,6 +32,7 @@ class Truncation:
         self._sorted, self._entries, buckets = _in_order(shape, self._positions)
         self._states = shape.entries_of(self._order)
         self._inputs = self._sorted.starts, self._sorted.members, buckets
+        self._draw_bytes = 8 * len(self._order) + 64
         self._compiled = plan.flops + 300 * shape.count > 20_000
         self._require(plan._least_bytes)
         self._chunk = max(1, int(2e6 / plan._largest))
@@ -42,6 +43,7 @@ class Truncation:
         self._work = np.empty((WORK_ROWS, 2 * largest + 8))
         self._tape: Tape = None  # type: ignore[assignment]
         self._conditional = False
+        self._stored = self.peak = 0  # the most entries of the store, and the most bytes, in use so far
 
     @staticmethod
     def of(shape: Shape, tau: int, memory: int) -> Truncation:
@@ -57,7 +59,7 @@ class Truncation:
     @property
     def batch_size(self) -> int:
         """A power of two of draws that take about the time of the last pass, and fit beside it."""
-        fitting = max((self.plan.peak_bytes - self.bytes) // (8 * len(self._order) + 64), 2)
+        fitting = max((self.plan.peak_bytes - self.bytes - self._tape.weights.nbytes) // self._draw_bytes, 2)
         return 1 << min(max(self.plan.tau - 2 * (self._form == SQUARES), 6), 16, fitting.bit_length() - 1)
 
     def _call(self, kernel: Kernel, *arguments: Any) -> Any:
@@ -66,7 +68,8 @@ class Truncation:
     def _allocate(self) -> None:
         steps, tables, scopes, vectors, pool = self._rooms
         self._tape = None  # type: ignore[assignment]
-        store = max(min(4 * self.plan._entries, (self._memory - self._work.nbytes) / 16), self.plan._largest)
+        free = self._memory - self.plan._reserved - self._work.nbytes
+        store = max(min(4 * self.plan._entries, free / 16), self.plan._largest)
         self._tape = Tape(
             self._sorted.state_starts,
             self._sorted.offsets,
@@ -97,6 +100,7 @@ class Truncation:
         )
         if self._tape is None:
             self._allocate()
+        self._tape = self._tape._replace(weights=np.empty(0))
         while True:
             recorder = Recorder(
                 np.zeros(8, np.int64),
@@ -120,11 +124,14 @@ class Truncation:
                 self._require(16 * int(recorder.counts[POOL]))
                 self._allocate()
         self._counts, self.discarded = recorder.counts, recorder.discarded[self._positions]
-        stored = self._tape.steps[: self._counts[STEPS], STORED]
-        cuts = [0, *np.flatnonzero(stored == 0)[1:].tolist(), len(stored)]
+        steps = self._tape.steps[: self._counts[STEPS]]
+        stored = int(self._tape.tables[steps[steps[:, STORED] >= 0, SOURCE], SIZE].sum())
+        self._stored = max(self._stored, min(stored, len(self._tape.store)))
+        cuts = [0, *np.flatnonzero(steps[:, STORED] == 0)[1:].tolist(), len(steps)]
         self._segments = list(zip(cuts, cuts[1:]))
         self._checkpoints: list[Array] = []
         self._require(self.bytes)
+        self.note(0)
         return total
 
     def replay(self, logs: Array, form: int, *, tropical: bool = False) -> float:
@@ -137,6 +144,7 @@ class Truncation:
         """Of the last pass's log Z, in every entry. With a `rate`, weights that depend on r move toward the beliefs."""
         if rate and len(self._tape.weights) < self._counts[USED_WEIGHTS]:
             self._tape = self._tape._replace(weights=np.empty(self._counts[USED_WEIGHTS]))
+            self.note(0)
         found, beliefs = np.empty(len(self._entries)), np.ones(len(self._entries) + 1)
         arguments = self._gradients, found, self._form, self._conditional, rate
         self._backward(lambda low, high: self._call(tape.rewind, self._tape, low, high, *arguments))
@@ -147,6 +155,7 @@ class Truncation:
     def draw(self, count: int, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
         """States, as states[variable, draw], from the last pass's conditionals, and each one's log probability."""
         states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
+        self.note(count * self._draw_bytes)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
         self._backward(
             lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, mode, rng)
@@ -155,30 +164,37 @@ class Truncation:
 
     @property
     def bytes(self) -> int:
-        """What the recorded tape uses, without weights that depend on r."""
-        steps = self._tape.steps[: self._counts[STEPS]]
-        stored = min(len(self._tape.store), self._tape.tables[steps[steps[:, STORED] >= 0, SOURCE], SIZE].sum())
+        """What the run uses with the recorded tape, without weights that depend on r."""
         pools = (1 + len(self._segments)) * self._counts[POOL]
-        return int(8 * (stored + pools) + self._work.nbytes + max(0, self._counts[:4] @ (64, 40, 16, 8) - (1 << 20)))
+        listing = max(0, self._counts[:4] @ (64, 40, 16, 8) - (1 << 20))
+        return int(self.plan._reserved + 8 * (self._stored + pools) + self._work.nbytes + listing)
+
+    def note(self, extra: int) -> None:
+        """Count toward the peak what is in use now, and `extra` bytes beside it."""
+        self.peak = max(self.peak, self.bytes + self._tape.weights.nbytes + extra)
 
     @property
     def can_reweight(self) -> bool:
         return bool(self._counts[USED_WEIGHTS]) and self.bytes + 8 * self._counts[USED_WEIGHTS] <= self.plan.peak_bytes
 
-    def recorded_plan(self) -> TruncatedPlan:
+    def recorded_plan(self, passes: int = MAX_PASSES) -> TruncatedPlan:
+        """Of a run that did the work of `passes` passes. It shares the tape, so no pass may be recorded after it."""
         steps, tables, scopes = (part[:used] for part, used in zip(self._tape[2:5], self._counts))
-        peak = self.bytes + 8 * int(self._counts[USED_WEIGHTS]) * self._conditional
-        return self.plan.recorded(steps.copy(), tables.copy(), self._order[scopes], peak)
+        unused = min(8 * len(self._entries) * max(MAX_PASSES - passes, 0), self.plan._reserved)
+        return self.plan.recorded(steps, tables, scopes, self.peak - unused)
 
     def _require(self, needed: int) -> None:
         if needed > self._memory:
-            tau = max(1, self.plan.tau - math.ceil(math.log2(needed / self._memory)) - 1)
+            free = self._memory - self.plan._reserved
+            excess = (needed - self.plan._reserved) / max(free, 1)
+            tau = max(1, self.plan.tau - math.ceil(math.log2(excess)) - 1)
+            advice = f"Try tau={tau}, or allow more memory." if free > 0 else "The model is too large for it at any tau."
             raise TooExpensive(
                 f"Truncated elimination at tau={self.plan.tau} needs {format_bytes(needed)} or more; the limit is "
-                f"{format_bytes(self._memory)}. Try tau={tau}, or allow more memory.",
+                f"{format_bytes(self._memory)}. {advice}",
                 self.plan.width,
                 needed,
-                tau,
+                tau if free > 0 else None,
             )
 
     def _set(self, logs: Array, form: int, tropical: bool) -> None:

@@ -1,6 +1,7 @@
 """Importance sampling from the conditionals that truncated passes leave, to check and correct their marginals."""
 
 import math
+from functools import reduce
 
 import numpy as np
 
@@ -49,7 +50,8 @@ class ImportancePool:
 
     @property
     def beliefs(self) -> Array:
-        return np.average([batch[2] for batch in self._batches], 0, self._sizes())
+        sizes = self._sizes()
+        return reduce(np.add, (share * batch[2] for share, batch in zip(sizes / sizes.sum(), self._batches)))
 
     def best_means(self, default: Array) -> Array:
         """The centre of the pass that gave the best batch."""
@@ -62,7 +64,7 @@ class ImportancePool:
         """For each entry, the squared gap between these beliefs and the samples', and the variance of the latter."""
         sizes, sampled = self._sizes(), self.beliefs
         shares, middle = sizes / sizes.sum(), (sampled + beliefs) / 2
-        scatter = shares**2 @ np.square([batch[2] - sampled for batch in self._batches])
+        scatter = sum(np.square(share * (batch[2] - sampled)) for share, batch in zip(shares, self._batches))
         # Few batches show too little of their scatter, so the variance of independent draws makes up the rest.
         independent = max(shares @ shares, 0.05) * middle * (1 - middle) / sizes.sum()
         return np.square(sampled - beliefs) + 1e-30, scatter + np.abs(independent) + 1e-30

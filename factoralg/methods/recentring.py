@@ -23,9 +23,9 @@ from factoralg.methods.belief_propagation import LoopyBP
 from factoralg.methods.importance import ImportancePool
 from factoralg.methods.local_search import Peaks
 from factoralg.methods.records import valid_beliefs
+from factoralg.planning.truncated import MAX_PASSES
 from factoralg.runtime.jit import Array
 
-MAX_PASSES = 30
 # Below this change a further pass shows only rounding; below the second, sampling noise would exceed the error.
 _SETTLED, _ROUGH = 1e-11, 1e-3
 
@@ -194,6 +194,7 @@ class Recentring:
             run.recentre(run.means(part.gather(None, mode.beliefs[: core.unary_count])), 3)
             run.refit()
             self._extra += run.passes
+            self.truncation.note(run.truncation.peak)
             parts.append(replace(run.best, beliefs=part.entry_marginals(run.best.beliefs)))
         log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
         shares = np.exp([part.log_z - log_z for part in parts])

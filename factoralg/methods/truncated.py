@@ -15,13 +15,13 @@ from factoralg.execution.tape import INDEPENDENT
 from factoralg.execution.truncation import Truncation
 from factoralg.execution.weighing import log_weights
 from factoralg.methods.exact import Exact, core_names
-from factoralg.methods.recentring import MAX_PASSES, Recentring
+from factoralg.methods.recentring import Recentring
 from factoralg.methods.records import ESTIMATE, Bounds, Inference, MostProbable, Samples
 from factoralg.methods.state_search import bounded_best_state
 from factoralg.methods.two_sided import clamped_bounds, tightened
 from factoralg.planning.plan import Plan
 from factoralg.planning.search import Strategy
-from factoralg.planning.truncated import TruncatedPlan
+from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.runtime.limits import Limits
 
 PROJECTIONS = {"least-squares": SQUARES, "probabilities": PROBABILITIES}
@@ -85,7 +85,7 @@ class Truncated:
             found.log_z,
             ESTIMATE,
             self,
-            plan=run.truncation.recorded_plan(),
+            plan=run.truncation.recorded_plan(run.passes),
             converged=bool(found.change < _UNSETTLED),
             error=float(min(found.error + 1e-13, 1)),
             iterations=run.passes,

@@ -17,6 +17,8 @@ from factoralg.runtime.jit import Array
 
 # Scratch tables of a pass.
 WORK_ROWS = 9
+# A run holds about this many arrays as long as the model's own tables, and one more for each of its passes.
+MODEL_ARRAYS, MAX_PASSES = 24, 30
 # The kinds of step on a tape, and the columns of its steps and tables.
 LOAD, ADD, EXPAND, SPLIT, SUM = range(5)
 KIND, SOURCE, TARGET, OTHER, AXIS, STORED, VECTORS, WEIGHTS = range(8)
@@ -36,17 +38,20 @@ class TruncatedPlan(Plan):
         # A bucket that must be cut holds several tables, and each is halved again and again.
         tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
         self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
-        self._least_bytes = int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
+        self._reserved = max(0, 8 * int(shape.offsets[-1]) * (MODEL_ARRAYS + MAX_PASSES) - (1 << 20))
+        self._least_bytes = self._reserved + int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
         # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
         wanted = int(48 * self._entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
         self.peak_bytes = max(min(wanted + self._least_bytes, memory), self._least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:
+        """The scopes number the variables in the order of elimination."""
         ran = copy.copy(self)
         ran.__dict__.pop("steps", None)
         ran._tape, ran.peak_bytes = (steps, tables, scopes), peak_bytes
-        ran.flops = int(tables[steps[steps[:, KIND] != LOAD][:, [SOURCE, TARGET]], SIZE].max(axis=1).sum())
+        work = np.maximum(tables[steps[:, SOURCE], SIZE], tables[steps[:, TARGET], SIZE])
+        ran.flops = int(work.sum(where=steps[:, KIND] != LOAD))
         return ran
 
     @cached_property
@@ -58,7 +63,7 @@ class TruncatedPlan(Plan):
         if self._tape is None:
             return ()
         rows, tables, scopes = (part.tolist() for part in self._tape)
-        names = [tuple(self._names[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
+        names = [tuple(self.order[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
         steps, result = [], self._strategy.shape.count
         latest: dict[int, tuple[int, tuple[Name, ...]]] = {}  # the number and scope of what each place holds
         for kind, source, target, other, axis, *_ in rows:
