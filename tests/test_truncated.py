@@ -94,6 +94,17 @@ def test_recomputing_between_checkpoints_gives_the_same_pass():
         fa.infer(model, tau=20, memory="5MB")
 
 
+def test_the_models_own_arrays_count_against_memory():
+    with pytest.raises(fa.TooExpensive, match="at any tau") as caught:
+        fa.infer(fa.families.spin_glass(60), tau=2, memory="5MB")
+    assert caught.value.tau is None
+
+
+def test_noisy_draws_do_not_spoil_a_large_model():
+    model = fa.families.spin_glass(400, 14)
+    assert largest_error(fa.infer(model, tau=8), fa.infer(model)) < 1e-2
+
+
 def test_least_squares_refuses_zeros():
     model = fa.Model([fa.Factor(pair, [0, 1, 1, 2]) for pair in itertools.combinations(range(4), 2)])
     with pytest.raises(fa.InvalidInput, match="hard zeros"):

@@ -69,9 +69,9 @@ class ImportancePool:
         independent = max(shares @ shares, 0.05) * middle * (1 - middle) / sizes.sum()
         return np.square(sampled - beliefs) + 1e-30, scatter + np.abs(independent) + 1e-30
 
-    def agrees(self, beliefs: Array) -> bool:
-        """Whether there are enough draws to tell, and they differ from the beliefs by no more than their noise."""
-        if self.worth < 500:
+    def agrees(self, beliefs: Array, least: float) -> bool:
+        """Whether the draws are worth at least so many, and differ from the beliefs by no more than their noise."""
+        if self.worth < least:
             return False
         gaps, noises = (part[: self._core.unary_count].sum() for part in self._squares(beliefs))
         return bool(gaps < 1.5 * noises)

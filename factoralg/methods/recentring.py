@@ -207,7 +207,7 @@ class Recentring:
         pool = self._pool
         if self.best.error < _ROUGH or self._left < 4:
             return
-        if self.best.change < _ROUGH / 3 and pool.agrees(self.best.beliefs):
+        if self.best.change < _ROUGH / 3 and pool.agrees(self.best.beliefs, 500):
             return
         means = self.means(pool.corrected(self.best.beliefs)[0])
         for draws in (1, self._left):
@@ -217,6 +217,7 @@ class Recentring:
             means = pool.best_means(means)
         nearest = min([self.best, *self._seen], key=lambda found: pool.distance(found.beliefs))
         beliefs, error = pool.corrected(nearest.beliefs)
-        if error < 1:
+        # Among many variables, noisy draws differ somewhere by chance. They must be sharp, or differ overall.
+        if error < 1 and (error < 3 * self.best.error or not pool.agrees(self.best.beliefs, 10)):
             log_z = nearest.log_z if abs(nearest.log_z - pool.log_z) < 2 / math.sqrt(pool.worth) else pool.log_z
             self.best = Estimate(log_z, valid_beliefs(self.core, beliefs), min(self.best.change, error), error)

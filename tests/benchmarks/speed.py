@@ -99,7 +99,7 @@ def memory():
     """predicted and measured peaks"""
     header("Model", "Options", "Seconds", "Predicted MB", "Measured MB", "Slices")
     jobs = [("grid24", {"memory": limit}) for limit in ("8GB", "1GB", "200MB")]
-    for name, options in [*jobs, ("glass200", {"tau": 10}), ("glass200", {"tau": 10, "memory": "200MB"})]:
+    for name, options in [*jobs, ("glass200", {"tau": 10}), ("glass200", {"tau": 10, "memory": "350MB"})]:
         row(
             name,
             ", ".join(f"{key}={value}" for key, value in options.items()),
@@ -209,7 +209,7 @@ def cluster():
     for workers in (1, 2):
         with LocalCluster(n_workers=workers, threads_per_worker=1, **LOOPBACK) as local, Client(local) as client:
             seconds, result = [timed(lambda: fa.infer(model, method=fa.Exact(client=client))) for _ in range(2)][1]
-        row(f"{workers} workers", result.plan.slices, seconds, seconds / unit)
+        row(["one worker", "two workers"][workers - 1], result.plan.slices, seconds, seconds / unit)
 
 
 def deadlines():
