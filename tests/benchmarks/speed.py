@@ -1,5 +1,6 @@
 """Time and memory, as ratios to peers in the same run. Needs the `test` and `bench` extras."""
 
+import compileall
 import itertools
 import json
 import multiprocessing
@@ -156,6 +157,7 @@ def batch():
 def command():
     """start-up, with an empty kernel cache"""
     example = Path(__file__).parents[2] / "examples" / "ring.uai"
+    compileall.compile_dir(Path(fa.__file__).parent, quiet=1)  # as pip does, except in an editable install
     with tempfile.TemporaryDirectory() as cache:
         options = {"env": os.environ | {"NUMBA_CACHE_DIR": cache}, "check": True, "capture_output": True}
         ours = fastest(
