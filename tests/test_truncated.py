@@ -87,8 +87,8 @@ def test_two_modes_are_both_found():
 
 def test_recomputing_between_checkpoints_gives_the_same_pass():
     model, method = fa.families.spin_glass(30), fa.Truncated(10, passes=3)
-    whole, small = fa.infer(model, method=method), fa.infer(model, method=method, memory="4.7MB")
-    assert small.plan.peak_bytes <= 4.7e6 < whole.plan.peak_bytes
+    whole, small = fa.infer(model, method=method), fa.infer(model, method=method, memory="5MB")
+    assert small.plan.peak_bytes <= min(5e6, 0.7 * whole.plan.peak_bytes)
     assert largest_error(small, whole) < 1e-12
     with pytest.raises(fa.TooExpensive, match="Try tau="):
         fa.infer(model, tau=20, memory="5MB")
