@@ -11,7 +11,7 @@ import numpy as np
 from factoralg.execution.contraction import PARTS, contract, workspace
 from factoralg.execution.semirings import LINEAR, LOG, MAX, RangeLost
 from factoralg.planning.schedule import DOWN, OUT, STEP, WAYS, Program
-from factoralg.runtime.jit import Array, kernel, summing, tight
+from factoralg.runtime.jit import Array, kernel, tight
 from factoralg.runtime.limits import Limits
 
 # Nanoseconds from which an operation repays waking other threads.
@@ -151,7 +151,7 @@ def _load(semiring: int, logs: Array, offsets: Array, records: Array, arena: Arr
     return scale
 
 
-@summing
+@tight
 def _scale(table: Array, factor: float) -> None:
     for i in range(len(table)):
         table[i] *= factor

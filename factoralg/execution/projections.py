@@ -10,7 +10,7 @@ import math
 import numpy as np
 
 from factoralg.execution.elementary import copy, exponentiate, fill, take_logs
-from factoralg.runtime.jit import Array, fused, inlined, summing, tight
+from factoralg.runtime.jit import Array, fused, inlined, tight
 
 SQUARES, PROBABILITIES, UPPER, LOWER = range(4)
 # No weight falls below this share, so that no possible state is ever ruled out.
@@ -270,7 +270,7 @@ def _product(out: Array, scope: Array, state_starts: Array, means: Array) -> Non
         size *= count
 
 
-@summing
+@fused
 def _spread_along(values: Array, weights: Array, means: Array, inner: int) -> float:
     """Σ weights · (values - their mean along one axis)². That axis has these means, and `inner` entries within it."""
     count, total = len(means), 0.0
@@ -322,7 +322,7 @@ def squared_errors(t: Array, scope: Array, state_starts: Array, means: Array, er
             errors[axis] += share * _spread_along(deviation, weights, j_means, inner)
 
 
-@summing
+@fused
 def _along(table: Array, first: int, inner: int, stride: int, factor: float) -> float:
     """Scale the entries at one state of an axis, and return their sum."""
     total = 0.0
@@ -368,7 +368,7 @@ def fit_weights(t: Array, scope: Array, state_starts: Array, means: Array, weigh
                 weights[state] = weights[state] / (total + 1e-300) + _FLOOR
 
 
-@summing
+@fused
 def dependence(tilted: Array, scope: Array, state_starts: Array, errors: Array, work: Array) -> None:
     """For each later axis j, how far j is from independent of the first axis given the rest.
 

@@ -86,7 +86,7 @@ def _model(parts: Any) -> Model:
     states = [
         name_from_json(s) if isinstance(s, list) else _whole(s, "a number of states") for s in _listed(parts["states"])
     ]
-    cards = [labels if type(labels) is int else len(labels) for labels in states]
+    cards = [labels if isinstance(labels, int) else len(labels) for labels in states]
     if len(cards) != len(names):
         raise InvalidInput(f"there are {len(names)} variables, but states for {len(cards)}")
     if not all(1 <= count <= MAX_STATES for count in cards) or sum(cards) > MAX_ENTRIES:

@@ -96,13 +96,11 @@ def inlined(function: Callable[..., Any]) -> Kernel:
 
 
 def fused(function: Callable[..., Any]) -> Kernel:
-    """A tight kernel whose multiplications and additions may fuse."""
+    """A tight kernel whose multiplications and additions may fuse.
+
+    Sums are never reordered: with that freedom, a kernel rounds one way when just compiled and another when cached.
+    """
     return Kernel(function, {"_nrt": False, "fastmath": {"contract"}})
-
-
-def summing(function: Callable[..., Any]) -> Kernel:
-    """A tight kernel whose sums may be reordered, so that they vectorise. Infinities keep their meaning."""
-    return Kernel(function, {"_nrt": False, "fastmath": {"contract", "reassoc", "nsz"}})
 
 
 @tight
