@@ -87,8 +87,8 @@ def test_two_modes_are_both_found():
 
 def test_recomputing_between_checkpoints_gives_the_same_pass():
     model, method = fa.families.spin_glass(30), fa.Truncated(10, passes=3)
-    whole, small = fa.infer(model, method=method), fa.infer(model, method=method, memory="5MB")
-    assert small.plan.peak_bytes <= min(5e6, 0.7 * whole.plan.peak_bytes)
+    whole, small = fa.infer(model, method=method), fa.infer(model, method=method, memory="2MB")
+    assert small.plan.peak_bytes <= 2e6 < whole.plan.peak_bytes
     assert largest_error(small, whole) < 1e-12
     with pytest.raises(fa.TooExpensive, match="Try tau="):
         fa.infer(model, tau=20, memory="5MB")
@@ -98,6 +98,17 @@ def test_the_models_own_arrays_count_against_memory():
     with pytest.raises(fa.TooExpensive, match="at any tau") as caught:
         fa.infer(fa.families.spin_glass(60), tau=2, memory="5MB")
     assert caught.value.tau is None
+
+
+@pytest.mark.parametrize(
+    "side, memory, fits", [(30, "1MB", True), (45, "6MB", False), (45, "9MB", True), (60, "12MB", False)]
+)
+def test_a_refusal_names_a_tau_only_if_one_fits(side, memory, fits):
+    model = fa.families.spin_glass(side)
+    with pytest.raises(fa.TooExpensive, match="Pass tau=" if fits else "at the least tau") as refusal:
+        fa.infer(model, memory=memory)
+    assert (refusal.value.tau is not None) == fits
+    assert not fits or fa.infer(model, tau=refusal.value.tau, memory=memory).kind == "estimate"
 
 
 def test_noisy_draws_do_not_spoil_a_large_model():

@@ -188,15 +188,14 @@ class Truncation:
             free = self._memory - self.plan._reserved
             excess = (needed - self.plan._reserved) / max(free, 1)
             tau = max(1, self.plan.tau - math.ceil(math.log2(excess)) - 1)
-            advice = (
-                f"Try tau={tau}, or allow more memory." if free > 0 else "The model is too large for it at any tau."
-            )
+            hope = free > 0 and tau < self.plan.tau
+            advice = f"Try tau={tau}, or allow more memory." if hope else "The model is too large for it at any tau."
             raise TooExpensive(
                 f"Truncated elimination at tau={self.plan.tau} needs {format_bytes(needed)} or more; the limit is "
                 f"{format_bytes(self._memory)}. {advice}",
                 self.plan.width,
                 needed,
-                tau if free > 0 else None,
+                tau if hope else None,
             )
 
     def _set(self, logs: Array, form: int, tropical: bool) -> None:

@@ -12,6 +12,7 @@ from factoralg.planning.plan import ContractionPlan, format_seconds, input_bytes
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import HOPELESS_WIDTH, SECOND, Strategy
 from factoralg.planning.tree import Tree
+from factoralg.planning.truncated import reserved_bytes
 from factoralg.runtime.limits import format_bytes
 
 MAX_SECONDS = 600.0
@@ -92,15 +93,15 @@ def affordable_tau(shape: Shape, memory: int, seconds: float) -> int:
 def refusal(strategy: Strategy, memory: int, max_seconds: float | None) -> TooExpensive:
     width = strategy.width
     peak = 8 << math.ceil(strategy.elimination.log_entries)
-    tau = max(1, min(width - 1, affordable_tau(strategy.shape, memory, max_seconds or MAX_SECONDS)))
+    reserved = reserved_bytes(strategy.shape) + max(0, 700 * strategy.shape.count - (1 << 20))  # with the tape
+    tau, instead = None, f"An approximation needs about {format_bytes(reserved)} at the least tau."
+    if reserved < memory:
+        tau = max(1, min(width - 1, affordable_tau(strategy.shape, memory - reserved, max_seconds or MAX_SECONDS)))
+        instead = f"Pass tau={tau} or less for an approximation."
     needs, limits, advice = format_bytes(peak), f"the limit is {format_bytes(memory)}", ""
     if max_seconds is not None and width <= HOPELESS_WIDTH:
         limits = f"it does not fit in {format_bytes(memory)} and {format_seconds(max_seconds)}, even in slices"
         advice = " To wait longer, pass fa.Exact(max_seconds=None) or --no-time-limit."
     return TooExpensive(
-        f"Exact inference needs width {width} and about {needs}; {limits}. "
-        f"Pass tau={tau} or less for an approximation.{advice}",
-        width,
-        peak,
-        tau,
+        f"Exact inference needs width {width} and about {needs}; {limits}. {instead}{advice}", width, peak, tau
     )

@@ -10,6 +10,7 @@ from functools import cached_property
 import numpy as np
 
 from factoralg.algebra.names import Name
+from factoralg.algebra.network import Shape
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.plan import Plan, Step, equation_of
 from factoralg.planning.search import Strategy
@@ -25,6 +26,11 @@ KIND, SOURCE, TARGET, OTHER, AXIS, STORED, VECTORS, WEIGHTS = range(8)
 SCOPE, ARITY, SIZE, PLACE, NEXT = range(5)
 
 
+def reserved_bytes(shape: Shape) -> int:
+    """What a run needs at any τ. The first 4 MiB count as fixed overhead, as the far larger kernels do."""
+    return max(0, int(8 * shape.sizes.sum(dtype=float)) * (MODEL_ARRAYS + MAX_PASSES) - (4 << 20))
+
+
 class TruncatedPlan(Plan):
     """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
 
@@ -38,7 +44,7 @@ class TruncatedPlan(Plan):
         # A bucket that must be cut holds several tables, and each is halved again and again.
         tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
         self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
-        self._reserved = max(0, 8 * int(shape.offsets[-1]) * (MODEL_ARRAYS + MAX_PASSES) - (1 << 20))
+        self._reserved = reserved_bytes(shape)
         self._least_bytes = self._reserved + int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
         # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
         wanted = int(48 * self._entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
