@@ -121,3 +121,13 @@ def test_an_install_runs_outside_the_checkout_with_nowhere_to_write(route, tmp_p
         str(target / "factoralg/__init__.py"),
         "True",
     ]
+
+
+def test_fresh_and_cached_kernels_give_the_same_bits(tmp_path):
+    program = """if True:
+        import factoralg as fa
+        method = fa.Truncated(9, projection="probabilities", passes=2)
+        print(fa.marginals(fa.families.spin_glass(12), method=method).to_array().tobytes().hex())
+    """
+    fresh, cached = (python("-c", program, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}) for _ in range(2))
+    assert fresh == cached and any(tmp_path.iterdir())
