@@ -94,6 +94,21 @@ def test_recomputing_between_checkpoints_gives_the_same_pass():
         fa.infer(model, tau=20, memory="5MB")
 
 
+@pytest.mark.parametrize("passes", [1, 3, 6, 12])
+def test_the_search_for_a_best_state_keeps_to_its_passes(passes):
+    class Stages(Watcher):
+        seen = set()
+
+        def advance(self, stage, fraction):
+            self.seen.add(stage)
+
+    model = fa.families.spin_glass(14)
+    with watching(Stages()):
+        found = fa.most_probable(model, method=fa.Truncated(3, passes=passes))
+    assert f"Pass {passes} at tau=3" in Stages.seen and f"Pass {passes + 1} at tau=3" not in Stages.seen
+    assert found.log_weight - 1e-9 <= fa.most_probable(model).log_weight <= found.upper_bound
+
+
 def test_the_models_own_arrays_count_against_memory():
     with pytest.raises(fa.TooExpensive, match="at any tau") as caught:
         fa.infer(fa.families.spin_glass(60), tau=2, memory="5MB")

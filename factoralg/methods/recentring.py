@@ -63,7 +63,7 @@ class Recentring:
         return self.truncation.passes + self._extra
 
     @property
-    def _left(self) -> int:
+    def left(self) -> int:
         return self._allowed - self.passes
 
     def solve(self) -> Estimate:
@@ -101,9 +101,9 @@ class Recentring:
             found = self._finish(self.truncation.record(self.core.logs, means, self.form))
             change = self._distance(found, last) if last else 1.0
             self.best = last = replace(found, change=change, error=change + self._discarded_error())
-            if change < _SETTLED or self._left < 1:
+            if change < _SETTLED or self.left < 1:
                 break
-            if checked and self._discarded_error() > 3 * _ROUGH and self._left > 10:
+            if checked and self._discarded_error() > 3 * _ROUGH and self.left > 10:
                 self._draw(means)
             kept = (0.4 if done else 0.0) if squares else 0.5
             means = kept * means + (1 - kept) * self.means(
@@ -121,13 +121,13 @@ class Recentring:
 
     def refit(self) -> bool:
         """Passes with weights that depend on r. They can diverge, so the result counts only if it settles."""
-        if self.best.change < _SETTLED or self._left < 6 or not self.truncation.can_reweight:
+        if self.best.change < _SETTLED or self.left < 6 or not self.truncation.can_reweight:
             return False
         self.truncation.gradient(0.7)
         self._extra += 1
         start = last = self.best
         changes = [math.inf]
-        for _ in range(min(8, self._left)):
+        for _ in range(min(8, self.left)):
             found = self._finish(self.truncation.replay(self.core.logs, self.form), 0.7)
             changes.append(self._distance(found, last))
             last = found
@@ -145,7 +145,7 @@ class Recentring:
     def _cross_check(self) -> bool:
         """Once least squares has settled, probabilities are safe and usually better. The gap shows the error."""
         first = self.best
-        if not self._may_switch or self.form != SQUARES or first.error < _ROUGH or self._left < 8:
+        if not self._may_switch or self.form != SQUARES or first.error < _ROUGH or self.left < 8:
             return False
         self.form = PROBABILITIES
         self.recentre(self.means(first.beliefs), 1)
@@ -170,7 +170,7 @@ class Recentring:
         core, first = self.core, self.best
         if (
             self.form != SQUARES
-            or self._left < 18
+            or self.left < 18
             or max(self._distance(self._seen[0], first), abs(self._seen[0].log_z - first.log_z)) < 0.05
         ):
             return False
@@ -187,7 +187,7 @@ class Recentring:
         owners = owners_of(core.shape.state_starts)
         state = int(np.argmax(gaps / (1.001 - gaps)))
         chosen = np.arange(len(owners)) == state
-        parts, share = [], self._left // 2
+        parts, share = [], self.left // 2
         for mode, forbidden in ((first, (owners == owners[state]) & ~chosen), (second, chosen)):
             part = reduce(core, np.where(forbidden, -np.inf, 0.0))
             run = Recentring(part, self.truncation.within(part), self.form, share)
@@ -205,14 +205,14 @@ class Recentring:
 
     def _sample(self) -> None:
         pool = self._pool
-        if self.best.error < _ROUGH or self._left < 4:
+        if self.best.error < _ROUGH or self.left < 4:
             return
         if self.best.change < _ROUGH / 3 and pool.agrees(self.best.beliefs, 500):
             return
         means = self.means(pool.corrected(self.best.beliefs)[0])
-        for draws in (1, self._left):
+        for draws in (1, self.left):
             self._finish(self.truncation.record(self.core.logs, means, self.form))
-            for _ in range(min(draws, self._left)):
+            for _ in range(min(draws, self.left)):
                 self._draw(means)
             means = pool.best_means(means)
         nearest = min([self.best, *self._seen], key=lambda found: pool.distance(found.beliefs))

@@ -105,18 +105,18 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
 
     if not settled():
         upper = bound(search.centre(1.0))
-    if not settled():
+    if not settled() and run.left > 1:
         mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
-        upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0]))
+        upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
     if not settled():
         search.anneal(40 * truncation.plan._entries)
         search.solve_blocks(4)
     for blur in (0.02, 0.3, 0.02):
-        if not settled():
+        if not settled() and run.left > 1:
             upper = bound(search.centre(blur))
             truncation.record(core.logs, search.centre(blur), run.form, tropical=True)
             search.decode()
-    if not settled():
+    if not settled() and run.left > 1:
         search.solve_blocks(4)
     return search.state, upper
 
