@@ -16,7 +16,7 @@ from factoralg.execution.projections import PROBABILITIES, SQUARES
 from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.execution.tape import Tape
 from factoralg.planning.search import Strategy, search
-from factoralg.planning.truncated import MAX_PASSES, SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan
+from factoralg.planning.truncated import MAX_PASSES, SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan, listing_bytes
 from factoralg.runtime.jit import Array, Kernel
 from factoralg.runtime.limits import format_bytes
 from factoralg.runtime.progress import report
@@ -69,6 +69,7 @@ class Truncation:
         steps, tables, scopes, vectors, pool = self._rooms
         self._tape = None  # type: ignore[assignment]
         free = self._memory - self.plan._reserved - self._work.nbytes
+        free = max(free - listing_bytes(self._sorted), free // 4)
         store = max(min(4 * self.plan._entries, free / 16), self.plan._largest)
         self._tape = Tape(
             self._sorted.state_starts,

@@ -12,7 +12,7 @@ from factoralg.planning.plan import ContractionPlan, format_seconds, input_bytes
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import HOPELESS_WIDTH, SECOND, Strategy
 from factoralg.planning.tree import Tree
-from factoralg.planning.truncated import reserved_bytes
+from factoralg.planning.truncated import listing_bytes, reserved_bytes
 from factoralg.runtime.limits import format_bytes
 
 MAX_SECONDS = 600.0
@@ -93,7 +93,7 @@ def affordable_tau(shape: Shape, memory: int, seconds: float) -> int:
 def refusal(strategy: Strategy, memory: int, max_seconds: float | None) -> TooExpensive:
     width = strategy.width
     peak = 8 << math.ceil(strategy.elimination.log_entries)
-    reserved = reserved_bytes(strategy.shape) + max(0, 700 * strategy.shape.count - (1 << 20))  # with the tape
+    reserved = reserved_bytes(strategy.shape) + listing_bytes(strategy.shape)
     tau, instead = None, f"An approximation needs about {format_bytes(reserved)} at the least tau."
     if reserved < memory:
         tau = max(1, min(width - 1, affordable_tau(strategy.shape, memory - reserved, max_seconds or MAX_SECONDS)))

@@ -31,6 +31,11 @@ def reserved_bytes(shape: Shape) -> int:
     return max(0, int(8 * shape.sizes.sum(dtype=float)) * (MODEL_ARRAYS + MAX_PASSES) - (4 << 20))
 
 
+def listing_bytes(shape: Shape) -> int:
+    """About what the list of a tape's steps takes. Its first MiB is fixed overhead too."""
+    return max(0, 700 * shape.count - (1 << 20))
+
+
 class TruncatedPlan(Plan):
     """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
 
