@@ -16,7 +16,16 @@ from factoralg.execution.projections import PROBABILITIES, SQUARES
 from factoralg.execution.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.execution.tape import Tape
 from factoralg.planning.search import Strategy, search
-from factoralg.planning.truncated import MAX_PASSES, SIZE, SOURCE, STORED, WORK_ROWS, TruncatedPlan, listing_bytes
+from factoralg.planning.truncated import (
+    FREE_LISTING,
+    MAX_PASSES,
+    SIZE,
+    SOURCE,
+    STORED,
+    WORK_ROWS,
+    TruncatedPlan,
+    listing_bytes,
+)
 from factoralg.runtime.jit import Array, Kernel
 from factoralg.runtime.limits import format_bytes
 from factoralg.runtime.progress import report
@@ -167,7 +176,7 @@ class Truncation:
     def bytes(self) -> int:
         """What the run uses with the recorded tape, without weights that depend on r."""
         pools = (1 + len(self._segments)) * self._counts[POOL]
-        listing = max(0, self._counts[:4] @ (64, 40, 16, 8) - (1 << 20))
+        listing = max(0, self._counts[:4] @ (64, 40, 16, 8) - FREE_LISTING)
         return int(self.plan._reserved + 8 * (self._stored + pools) + self._work.nbytes + listing)
 
     def note(self, extra: int) -> None:

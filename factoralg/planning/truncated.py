@@ -20,6 +20,8 @@ from factoralg.runtime.jit import Array
 WORK_ROWS = 9
 # A run holds about this many arrays as long as the model's own tables, and one more for each of its passes.
 MODEL_ARRAYS, MAX_PASSES = 24, 30
+# So much of the list of a tape's steps counts as fixed overhead, in the estimate and in the run alike.
+FREE_LISTING = 1 << 20
 # The kinds of step on a tape, and the columns of its steps and tables.
 LOAD, ADD, EXPAND, SPLIT, SUM = range(5)
 KIND, SOURCE, TARGET, OTHER, AXIS, STORED, VECTORS, WEIGHTS = range(8)
@@ -32,8 +34,8 @@ def reserved_bytes(shape: Shape) -> int:
 
 
 def listing_bytes(shape: Shape) -> int:
-    """About what the list of a tape's steps takes. Its first MiB is fixed overhead too."""
-    return max(0, 700 * shape.count - (1 << 20))
+    """About what the list of a tape's steps takes."""
+    return max(0, 700 * shape.count - FREE_LISTING)
 
 
 class TruncatedPlan(Plan):
