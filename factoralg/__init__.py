@@ -1,6 +1,6 @@
 """Inference in Markov random fields: marginals, log Z, bounds, most probable states and samples."""
 
-from importlib import import_module as _import_module
+from factoralg.runtime.threads import load as _load
 
 # Each name is imported when it is first used, so that the command starts quickly.
 _HOMES = {
@@ -42,7 +42,7 @@ __all__ = sorted([*_MODULES, "families", "plots"])
 def __getattr__(name: str) -> object:
     if name not in __all__:
         raise AttributeError(f"module 'factoralg' has no attribute {name!r}")
-    module = _import_module(f"factoralg.{_MODULES.get(name, name)}")
+    module = _load(f"factoralg.{_MODULES.get(name, name)}")
     return globals().setdefault(name, getattr(module, name) if name in _MODULES else module)
 
 

@@ -16,18 +16,21 @@ import numpy as np
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model
 from factoralg.algebra.network import reduce_runs, starts_of
-from factoralg.errors import ConvergenceWarning, FactorAlgError, InvalidInput, TooExpensive, optional
+from factoralg.errors import ConvergenceWarning, FactorAlgError, InvalidInput, TooExpensive
 from factoralg.formats.files import FilePath, write_lines
 from factoralg.methods.choice import chosen, inferred
 from factoralg.methods.exact import Exact
 from factoralg.methods.gibbs import Gibbs
-from factoralg.methods.records import EXACT, Inference, as_columns, as_html
+from factoralg.methods.records import EXACT, Inference
 from factoralg.methods.truncated import Truncated
 from factoralg.queries.options import Question
 from factoralg.runtime.jit import kernels_loaded
 from factoralg.runtime.limits import Memory
+from factoralg.runtime.threads import load
+from factoralg.text import as_columns, as_html, brief, csv_cell
 
 
+@brief
 @dataclass(frozen=True)
 class Score:
     """One method's row. The three errors are (6.1) to (6.3) of Wiig (2016); what does not apply is None."""
@@ -45,6 +48,7 @@ class Score:
     note: str = ""
 
 
+@brief
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Sequence[Score]):
     """A `Score` for each method. `results` has their full answers, or None where a method refused."""
@@ -81,18 +85,20 @@ class Comparison(Sequence[Score]):
         text, reference = io.StringIO(), [label_of(self.reference.method), self.reference.error]
         writer = csv.writer(text, lineterminator="\n")
         writer.writerow([*next(self._cells()), "reference", "reference_error"])
-        writer.writerows([*astuple(row), *reference] for row in self.rows)
+        writer.writerows(map(csv_cell, [*astuple(row), *reference]) for row in self.rows)
         if path is not None:
             write_lines(Path(path), [text.getvalue().removesuffix("\n")])
         return text.getvalue()
 
     def to_pandas(self) -> Any:
-        frame = optional("pandas").DataFrame([asdict(row) for row in self.rows])
+        frame = load("pandas").DataFrame([asdict(row) for row in self.rows])
         frame.attrs["reference"] = self.title
         return frame
 
-    def __repr__(self) -> str:
+    def __str__(self) -> str:
         return f"{self.title}\n{as_columns(list(self._cells()))}"
+
+    __repr__ = __str__
 
     def _repr_html_(self) -> str:
         return as_html(self.title, list(self._cells()))

@@ -1,18 +1,21 @@
 """The errors and warnings that the package raises."""
 
 import difflib
-import importlib
 import sys
 import traceback
 import warnings
 from collections.abc import Iterable
 from itertools import islice, takewhile
 from numbers import Integral, Real
-from types import ModuleType
+
+from factoralg.text import message
 
 
 class FactorAlgError(Exception):
     """The base of every error in this package."""
+
+    def __init__(self, text: object = "", *details: object) -> None:
+        super().__init__(message(text), *details)
 
 
 class InvalidInput(FactorAlgError, ValueError):
@@ -55,18 +58,12 @@ class MissingPackage(FactorAlgError, ImportError):
     """An optional package is needed and is not installed."""
 
 
-def warn(message: str, kind: type[Warning]) -> None:
+def warn(text: str, kind: type[Warning]) -> None:
     """A warning that points at the caller's own line, however deep in the package it arose."""
     names = [frame.f_globals.get("__name__", "") for frame, _ in traceback.walk_stack(sys._getframe())]
-    warnings.warn(message, kind, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("factoralg."), names))))
-
-
-def optional(module: str, extra: str | None = None) -> ModuleType:
-    try:
-        return importlib.import_module(module)
-    except ImportError as error:
-        advice = f"Install factoralg with its '{extra}' extra" if extra else "Install it with pip"
-        raise MissingPackage(f"This needs {module.partition('.')[0]}, which cannot be imported. {advice}.") from error
+    warnings.warn(
+        message(text), kind, stacklevel=1 + len(list(takewhile(lambda name: name.startswith("factoralg."), names)))
+    )
 
 
 def unknown(what: str, name: object, known: Iterable[object], where: str = "") -> UnknownName:

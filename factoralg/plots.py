@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -11,11 +12,13 @@ import numpy as np
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name
 from factoralg.comparison import Comparison, label_of
-from factoralg.errors import InvalidInput, optional, require_choice
+from factoralg.errors import InvalidInput, require_choice
 from factoralg.methods.records import Inference, Marginals
 from factoralg.planning.elimination import Graph
 from factoralg.planning.plan import Plan
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import load
+from factoralg.text import printable
 
 __all__ = ["against_reference", "against_tau", "comparison", "graph", "junction_tree", "marginal_image"]
 
@@ -31,7 +34,12 @@ _QUANTITIES = {
 
 
 def _figure(width: float, height: float) -> Any:
-    return optional("matplotlib.pyplot", "plot").figure(figsize=(width, height), layout="constrained")
+    return load("matplotlib.pyplot", "plot").figure(figsize=(width, height), layout="constrained")
+
+
+def _plain(text: object) -> str:
+    """matplotlib takes text between dollars for a formula, and hides a label that starts with an underscore."""
+    return re.sub("^_", " _", printable(str(text)).replace("$", r"\$"))
 
 
 def _axes(ax: Any, width: float = 5.5, height: float = 4.5) -> Any:
@@ -44,6 +52,7 @@ def against_tau(table: Comparison, quantity: str = "max_error", *, ax: Any = Non
     ax, logarithmic = _axes(ax), quantity not in ("misclassified", "edges_deleted")
     for number, label in enumerate(dict.fromkeys(row.method for row in table)):
         rows = [row for row in table if row.method == label and getattr(row, quantity) is not None]
+        label = _plain(label)
         values = [max(getattr(row, quantity), 1e-16 * logarithmic) for row in rows]
         if rows and rows[0].tau is None:
             ax.axhline(values[0], color=f"C{number}", linestyle="--", label=label)
@@ -71,7 +80,7 @@ def comparison(table: Comparison) -> Any:
     for ax, quantity in zip(figure.subplots(1, 3), ("max_error", "seconds", "flops")):
         against_tau(table, quantity, ax=ax, legend=False)
     figure.legend(*figure.axes[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
-    figure.suptitle(table.title)
+    figure.suptitle(_plain(table.title))
     return figure
 
 
@@ -81,7 +90,7 @@ def against_reference(result: Inference, reference: Inference, *, ax: Any = None
     points = (np.concatenate([one.marginals[name][1:] for name in reference.marginals]) for one in (reference, result))
     [start, *_] = ax.scatter(*points, s=10, alpha=0.7).get_offsets()[:, 0]
     ax.axline((start, start), slope=1, color="grey", linewidth=0.8)
-    ax.set(xlabel=f"reference: {label_of(reference.method)}", ylabel=label_of(result.method))
+    ax.set(xlabel=_plain(f"reference: {label_of(reference.method)}"), ylabel=_plain(label_of(result.method)))
     ax.set_aspect("equal", "datalim")
     return ax.figure
 
@@ -111,7 +120,7 @@ def graph(
     gone = {tuple(sorted(model._positions(pair))) for pair in pairs}
     marks, lines = (
         np.array([tuple(edge) in gone for edge in edges.tolist()], bool),
-        optional("matplotlib.collections", "plot"),
+        load("matplotlib.collections", "plot"),
     )
     ax.add_collection(lines.LineCollection(points[edges[~marks]], colors="0.2", label=f"{np.sum(~marks):,} kept"))
     if gone:
@@ -120,7 +129,7 @@ def graph(
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
     ax.scatter(*points.T, s=300 if count <= 40 else 12, color="lightsteelblue" if count <= 40 else "C0", zorder=2)
     for name, point in zip(model.variables, points) if count <= 40 else ():
-        ax.annotate(str(name), point, ha="center", va="center", fontsize=8, parse_math=False)
+        ax.annotate(printable(str(name)), point, ha="center", va="center", fontsize=8, parse_math=False)
     ax.set_aspect("equal")
     ax.margins(0.07)
     ax.set_axis_off()
@@ -129,12 +138,13 @@ def graph(
 
 def _layout(count: int, edges: Array) -> Array:
     """Points whose distances are near those in the graph, by stress majorisation."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import shortest_path
-
+    coo_array = load("scipy.sparse").coo_array
+    shortest_path = load("scipy.sparse.csgraph").shortest_path
     if count > 1500:
         raise InvalidInput(f"{count:,} variables are too many to lay out. Pass positions= or columns=.")
-    distances = shortest_path(coo_array((np.ones(len(edges)), edges.T), (count, count)).tocsr(), directed=False)
+    distances = shortest_path(
+        coo_array((np.ones(len(edges)), edges.T.astype(np.int32)), (count, count)).tocsr(), directed=False
+    )
     distances[np.isinf(distances)] = distances[np.isfinite(distances)].max(initial=0) + 1
     squares = distances**2 - (distances**2).mean(axis=0)
     values, vectors = np.linalg.eigh(-(squares - squares.mean(axis=1, keepdims=True)) / 2)
@@ -183,7 +193,15 @@ def junction_tree(plan: Plan, *, ax: Any = None) -> Any:
 
 
 def _label(ax: Any, point: Array, names: Iterable[Name], size: int, box: dict[str, Any]) -> None:
-    ax.text(*point, " ".join(map(str, names)), ha="center", va="center", fontsize=size, bbox=box, parse_math=False)
+    ax.text(
+        *point,
+        printable(" ".join(map(str, names))),
+        ha="center",
+        va="center",
+        fontsize=size,
+        bbox=box,
+        parse_math=False,
+    )
 
 
 def marginal_image(

@@ -1,5 +1,6 @@
 import os
 
+import pytest
 from hypothesis import HealthCheck, settings
 
 os.environ["MPLBACKEND"] = "Agg"
@@ -8,3 +9,11 @@ settings.register_profile(
 )
 settings.register_profile("thorough", settings.get_profile("quick"), derandomize=False, max_examples=300)
 settings.load_profile("quick")
+
+
+@pytest.fixture(autouse=True, scope="session")
+def compiled_passes():
+    """The tests' models are small enough to be interpreted, but users' models get the compiled kernels."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("factoralg.execution.truncation.INTERPRETED_FLOPS", -1)
+        yield

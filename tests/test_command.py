@@ -169,3 +169,8 @@ def test_a_terminal_shows_progress_and_ctrl_c_prints_the_best_so_far(tmp_path):
     os.close(ours)
     found = json.loads((tmp_path / "out").read_text())
     assert (process.returncode, found["kind"], len(found["marginals"])) == (130, "estimate", 2500)
+
+
+def test_the_2014_form_of_a_best_state_and_a_method_for_cost(run):
+    assert run("map pair.uai --format MPE --best 2")[1] == "MPE\n2 1 1\n-BEGIN-\n2 0 1\n"
+    assert run("cost pair.uai --method nonsense")[0] == run("cost pair.uai --method loopy-bp")[0] == 2

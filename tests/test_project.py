@@ -15,9 +15,8 @@ import pytest
 import factoralg as fa
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = (
-    "errors runtime algebra planning execution methods queries formats families learning comparison plots testing cli"
-)
+LAYERS = """text errors runtime algebra planning execution methods queries formats families learning comparison plots
+testing cli"""
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 

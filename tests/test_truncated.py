@@ -22,7 +22,7 @@ def test_the_table_step_equals_deleting_the_edge(energy, data):
     size = table.size // 4
     weights = [np.repeat([1 - float(mean[v]), float(mean[v])], size) for v in (0, 1)]
     kept, passed = np.empty((2, 2 * size))
-    split(SQUARES, table.ravel(), *weights, kept, passed, size, np.empty((9, 8 * size)))
+    split.compiled(SQUARES, table.ravel(), *weights, kept, passed, size, np.empty((9, 8 * size)))
     rewritten = (kept.reshape(2, 1, size) + passed.reshape(1, 2, size)).reshape(table.shape)
     assert rewritten == pytest.approx(energy.delete_edge(0, 1, means=mean).to_table().astype(float))
     assert rewritten != pytest.approx(table)
@@ -169,3 +169,17 @@ def test_loopy_bp_warns_when_it_does_not_converge():
         result = fa.infer(fa.families.spin_glass(8, coupling=(-5, 5)), method=fa.LoopyBP(damping=0, max_iterations=100))
     assert caught[0].filename == __file__
     assert not result.converged and "NOT converged" in repr(result)
+
+
+@pytest.mark.parametrize("seed", [0, 1])
+@pytest.mark.parametrize("states, side, zeros", [(2, 14, 0.15), (3, 9, 0.15), (5, 6, 0)])
+def test_accuracy_with_zeros_and_many_states(states, side, zeros, seed):
+    rng, factors = np.random.default_rng(seed), []
+    for edge in fa.families.ising(side).log_potential.edges:
+        weights = np.exp(rng.normal(0, 0.7, (states, states))) * (rng.random((states, states)) >= zeros)
+        weights[0, 0] = 1
+        factors.append(fa.Factor(edge, weights))
+    model = fa.Model(factors)
+    exact, result = fa.infer(model), fa.infer(model, tau=min(10, fa.plan(model).width - 1))
+    assert result.kind == "estimate" and result.log_z == pytest.approx(exact.log_z, abs=0.05)
+    assert largest_error(result, exact) < largest_error(fa.infer(model, method=fa.LoopyBP()), exact) / 5

@@ -3,13 +3,16 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from factoralg.algebra.network import Network, Shape, owners_of, ranges, reduce_runs, spread
 from factoralg.errors import ImpossibleEvidence
 from factoralg.runtime.jit import Array, kernel
+from factoralg.runtime.threads import cached
+
+# A log weight of this size rounds those that are added to it by more than 1e-11.
+EXTREME = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -32,7 +35,12 @@ class Core(Network):
         """The number of states, which is also the number of entries in the unary factors."""
         return int(self.shape.state_starts[-1])
 
-    @cached_property
+    @property
+    def links(self) -> int:
+        """Every entry, counted once for each of its variables. The iterative methods' memory grows with this."""
+        return int(self.shape.sizes @ self.shape.arities)
+
+    @cached
     def couplings(self) -> Network:
         """The factors with two variables or more."""
         return self.select(np.arange(len(self.variables), self.shape.count - 1))
@@ -44,6 +52,20 @@ class Core(Network):
             if values is not None:
                 total += np.bincount(targets + 1, values, len(total))
         return total[1:]
+
+    def weigh(self, logs: Array, state_logs: Array | None) -> Array:
+        """`gather` for log weights. What a table adds to every state must not swamp those that it is added to."""
+        if not is_extreme(logs):
+            return self.gather(logs, state_logs)
+        tops = self.tops(logs)
+        total = self.gather(logs - spread(tops, self.source.offsets), state_logs)
+        total[-1] += tops.sum()
+        return total
+
+    def tops(self, logs: Array) -> Array:
+        """The largest log weight that is left in each of the source's tables."""
+        tops = reduce_runs(np.maximum, np.where(self.entry_targets < 0, -np.inf, logs), self.source.offsets)
+        return np.where(tops > -np.inf, tops, 0.0)
 
     def gather_rows(self, state_logs: Array) -> Array:
         """`gather` for rows of numbers about the source's states."""
@@ -75,6 +97,10 @@ class Core(Network):
         return kept[first + rank] - starts[:-1]
 
 
+def is_extreme(logs: Array) -> bool:
+    return bool(logs.max(initial=0) > EXTREME or logs.min(initial=0, where=logs > -np.inf) < -EXTREME)
+
+
 def reduce(network: Network, state_logs: Array | None = None) -> Core:
     """The core of a network under evidence, given as a log weight for each state. Raises if it finds that Z = 0."""
     source = network.shape
@@ -104,7 +130,7 @@ def reduce(network: Network, state_logs: Array | None = None) -> Core:
     state_targets = np.where(varying, np.cumsum(varying) - 1, np.where(alive, constant, -1))
 
     core = Core(shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, entry_targets, state_targets)
-    core.logs[:] = core.gather(network.logs, state_logs)
+    core.logs[:] = core.weigh(network.logs, state_logs)
     if core.logs[-1] == -np.inf:
         raise ImpossibleEvidence
     return core

@@ -7,10 +7,12 @@ from typing import Any
 from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import Scalar, rational, table_of
 from factoralg.errors import InvalidInput, unknown
+from factoralg.text import brief
 
 Evidence = Mapping[Name, Any]
 
 
+@brief
 @dataclass(frozen=True, init=False)
 class OneOf:
     """The variable is in one of these states."""
@@ -21,6 +23,7 @@ class OneOf:
         object.__setattr__(self, "states", states)
 
 
+@brief
 @dataclass(frozen=True)
 class Likelihood:
     """Multiplies the weight of each state: a sequence in the order of the states, or a mapping by state.

@@ -14,6 +14,8 @@ from factoralg.algebra.names import Name, name_of, names_of
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, log_sum, table_of, to_floats, to_logs
 from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.text import brief
 
 States = Mapping[Name, Sequence[Any] | int]
 
@@ -22,6 +24,11 @@ def read_states(states: States | None) -> dict[Name, tuple[Any, ...]]:
     """Checked labels by name. A count k stands for the labels 0 to k - 1."""
     labels = {}
     for key, given in (states or {}).items():
+        if (
+            isinstance(given, int | np.integer | range)
+            and (count := len(given) if isinstance(given, range) else given) > 1e5
+        ):
+            Limits.of().require_input(3.0 * count, what=f"Variable {key!r}")
         listed = tuple(range(given)) if isinstance(given, int | np.integer) else given
         if isinstance(listed, str | set | frozenset) or not isinstance(listed, Iterable) or not len(listed):
             raise InvalidInput(f"The states of {key!r} must be a count or a sequence of labels, not {given!r}.")
@@ -36,6 +43,7 @@ def agreeing(known: dict[Name, Any], more: Iterable[tuple[Name, Any]], what: str
             raise InvalidInput(f"Variable {name!r} has two different {what}: {known[name]} and {value}.")
 
 
+@brief
 class Factor:
     """Non-negative weights over `scope`, immutable. Zeros are hard; integers, Fractions and symbols stay exact.
 
@@ -126,6 +134,8 @@ class Factor:
         agreeing(counts, zip(other._scope, other.shape), "numbers of states")
         agreeing(labels, other._labels.items(), "lists of states")
         scope = tuple(counts)
+        if (entries := math.prod(counts.values())) > 1e6:
+            Limits.whole().require(24.0 * min(entries, 1e300), "The product of the factors")
         if not (self._is_log or other._is_log):
             try:
                 with np.errstate(over="raise", under="raise"):

@@ -14,6 +14,7 @@ from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, is_scalar, scalar
 from factoralg.errors import InvalidInput
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -34,13 +35,14 @@ def as_polynomial(value: Any) -> Polynomial:
     return value if isinstance(value, Polynomial) else Polynomial({(): value})
 
 
-def tables_of(model: Model, feature: Any) -> Network:
+def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
     """A table of values for each term, over the model's numbering of variables and states.
 
     States labelled by numbers must be the polynomial's own. Any other pair of labels counts as first and second.
     """
     polynomial = as_polynomial(feature)
     alone = Model.from_log_potential(polynomial)
+    alone._require_fit(limits)
     own, names, expected = alone._network, alone.variables, (-1, 1) if polynomial.spins else (0, 1)
     positions, swapped = np.array(model._positions(names), np.int64), np.zeros(len(names), bool)
     for i in np.unique(own.shape.members).tolist():
@@ -54,9 +56,11 @@ def tables_of(model: Model, feature: Any) -> Network:
     return Network(Shape(model._cards, own.shape.starts, positions[own.shape.members]), own.logs[sources])
 
 
-def with_features(model: Model, features: Sequence[Any]) -> tuple[Model, list[Array]]:
+def with_features(model: Model, features: Sequence[Any], limits: Limits) -> tuple[Model, list[Array]]:
     """The same distribution with a factor for each term, and each feature's values over all its entries."""
-    tables = [tables_of(model, feature) for feature in features]
+    tables = [tables_of(model, feature, limits) for feature in features]
+    entries = model._expansion[0] + sum(len(table.logs) for table in tables)
+    limits.require_input(entries * (1 + len(tables) / 4), what="The model with its features")
     for table in tables:
         model = model._with_scopes(table.shape)
     values, end = list[Array](), len(model._network.logs)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from functools import cached_property
 from types import MappingProxyType
 from typing import Any
 
@@ -18,6 +17,9 @@ from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
 from factoralg.algebra.scalars import Scalar, scalar, to_floats, to_logs
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import cached
+from factoralg.text import BriefDict
 
 # Sums of log weights, and their squares in error estimates, must stay finite.
 MAX_LOG_WEIGHT = 1e100
@@ -102,17 +104,18 @@ class Model:
     def variables(self) -> tuple[Name, ...]:
         return self._variables
 
-    @cached_property
+    @cached
     def states(self) -> Mapping[Name, tuple[Any, ...]]:
         """The labels of each variable's states, in the order of the tables' axes."""
-        return MappingProxyType({name: tuple(self._labels_at(i)) for i, name in enumerate(self._variables)})
+        Limits.whole().require_input(float(self._cards.sum()))
+        return MappingProxyType(BriefDict((name, tuple(self._labels_at(i))) for i, name in enumerate(self._variables)))
 
     @property
     def evidence(self) -> Mapping[Name, Any]:
         findings = sorted(self._findings.items())
-        return MappingProxyType({self._variables[i]: as_finding(self._labels_at(i), w) for i, w in findings})
+        return MappingProxyType(BriefDict((self._variables[i], as_finding(self._labels_at(i), w)) for i, w in findings))
 
-    @cached_property
+    @cached
     def factors(self) -> tuple[Factor, ...]:
         """The factors, without the evidence. A polynomial has one for each term."""
         shape, values, is_log = self._flat or (*self._term_tables(exact=True), True)
@@ -121,17 +124,36 @@ class Model:
             for f, scope in enumerate(shape.scopes())
         )
 
-    @cached_property
+    @cached
     def log_potential(self) -> Polynomial | None:
-        """The polynomial log weight, without the evidence; None if a variable is not binary or a weight is zero."""
+        """The polynomial log weight, without the evidence; None if a variable is not binary or a weight is zero.
+
+        States labelled 0 and 1, or all -1 and +1, are its values in whichever order they are listed. Any other pair of
+        labels stands for 0 and 1 in order.
+        """
+        return self._potential(by_label=True)
+
+    def _potential(self, *, by_label: bool) -> Polynomial | None:
         if self._polynomial is not None:
             return Polynomial(spins=self._polynomial.spins, variables=self._variables) + self._polynomial * self._scale
-        tables = [factor._table if factor._is_log else factor.log_weights for factor in self.factors]
-        if (self._cards != 2).any() or any((table == -np.inf).any() for table in tables):
+        if (self._cards != 2).any():
             return None
-        spins = bool(self._variables) and all(labels == (-1, 1) for labels in self.states.values())
-        parts = (Polynomial.from_table(f.scope, table, spins=spins) for f, table in zip(self.factors, tables))
+        tables = [factor._table if factor._is_log else factor.log_weights for factor in self.factors]
+        if any((table == -np.inf).any() for table in tables):
+            return None
+        spins = bool(self._variables) and all(set(labels) == {-1, 1} for labels in self.states.values())
+        flipped = self._reversed(spins) if by_label else {}
+        parts = (
+            Polynomial.from_table(
+                f.scope, np.flip(table, [i for i, n in enumerate(f.scope) if n in flipped]), spins=spins
+            )
+            for f, table in zip(self.factors, tables)
+        )
         return sum(parts, Polynomial(spins=spins, variables=self._variables))
+
+    def _reversed(self, spins: bool) -> set[Name]:
+        """The variables whose states are a polynomial's two values in falling order."""
+        return {name for name, labels in self._labels.items() if labels == (1, -1 if spins else 0)}
 
     def condition(self, evidence: Evidence | None) -> Model:
         """A new model whose Z sums the states that agree. Observed variables stay, as point masses."""
@@ -174,7 +196,7 @@ class Model:
         chosen = self._state_logs[self._network.shape.state_starts[:-1] + states]
         return self._network.log_weight(states) + chosen.sum(axis=-1)
 
-    @cached_property
+    @cached
     def _index(self) -> dict[Name, int]:
         return {name: i for i, name in enumerate(self._variables)}
 
@@ -192,16 +214,11 @@ class Model:
 
     def _term_tables(self, *, exact: bool) -> tuple[Shape, Array]:
         assert self._polynomial is not None
+        self._require_fit(Limits.whole())
         positions = np.array([self._index[name] for name in self._polynomial._names], np.int64)
         members, arities, tables = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
         for scopes, values in self._polynomial._blocks:
             degree = scopes.shape[1]
-            if degree > MAX_TABLE_VARIABLES:
-                raise TooExpensive(
-                    f"A term of degree {degree} needs a table of 2^{degree} entries; the limit is degree "
-                    f"{MAX_TABLE_VARIABLES}. fa.EdgeDeletion(tau) splits such terms.",
-                    width=degree,
-                )
             pattern = np.ones(1, np.int8)
             for _ in range(degree):
                 pattern = np.concatenate([-pattern if self._polynomial.spins else 0 * pattern, pattern])
@@ -211,12 +228,37 @@ class Model:
             tables.append(np.outer(values, pattern).ravel())
         return Shape(self._cards, starts_of(np.concatenate(arities)), np.concatenate(members)), np.concatenate(tables)
 
+    @cached
+    def _expansion(self) -> tuple[float, float]:
+        """The entries of all tables and states, and the same counted once for each axis. No table is built."""
+        if self._polynomial is not None:
+            blocks = np.array([scopes.shape for scopes, _ in self._polynomial._blocks], float).reshape(-1, 2)
+            sizes, arities = blocks[:, 0] * np.exp2(np.minimum(blocks[:, 1], 900)), blocks[:, 1]
+        elif self._flat is not None:
+            sizes, arities = np.exp2(self._flat[0].bits), self._flat[0].arities
+        else:
+            sizes, arities = np.array([(f._table.size, f._table.ndim) for f in self.factors], float).reshape(-1, 2).T
+        states = float(self._cards.sum())
+        return float(sizes.sum()) + states, float(sizes @ arities) + states
+
+    def _require_fit(self, limits: Limits) -> None:
+        if self._polynomial is not None:
+            degree = max((scopes.shape[1] for scopes, _ in self._polynomial._blocks), default=0)
+            if degree > MAX_TABLE_VARIABLES:
+                raise TooExpensive(
+                    f"A term of degree {degree} needs a table of 2^{degree} entries; the limit is degree "
+                    f"{MAX_TABLE_VARIABLES}. fa.EdgeDeletion(tau) splits such terms.",
+                    width=degree,
+                )
+        limits.require_input(self._expansion[0], len(self._variables))
+
     def _factor_shape(self) -> Shape:
         return Shape.of(self._cards, ([self._index[name] for name in factor.scope] for factor in self.factors))
 
-    @cached_property
+    @cached
     def _network(self) -> Network:
         """The factors in floats, without the evidence."""
+        self._require_fit(Limits.whole())
         if self._polynomial is not None:
             shape, logs = self._term_tables(exact=False)
         elif self._flat is not None:
@@ -228,7 +270,7 @@ class Model:
         require_moderate(logs)
         return Network(shape, logs)
 
-    @cached_property
+    @cached
     def _state_logs(self) -> Array:
         """The evidence in floats: a log weight for each state."""
         starts = starts_of(self._cards)
@@ -237,7 +279,7 @@ class Model:
             logs[starts[i] : starts[i + 1]] = to_logs(np.array(weights, dtype=object))
         return logs
 
-    @cached_property
+    @cached
     def _core(self) -> Core:
         return reduce(self._network, self._state_logs)
 

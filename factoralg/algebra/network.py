@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import chain
 
 import numpy as np
 
 from factoralg.algebra.scalars import to_logs
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached
 
 
 def starts_of(counts: Array | Sequence[int]) -> Array:
@@ -92,24 +92,24 @@ class Shape:
         """The number of factors."""
         return len(self.starts) - 1
 
-    @cached_property
+    @cached
     def arities(self) -> Array:
         return np.diff(self.starts)
 
-    @cached_property
+    @cached
     def slot_factors(self) -> Array:
         return owners_of(self.starts)
 
-    @cached_property
+    @cached
     def state_starts(self) -> Array:
         return starts_of(self.cards)
 
-    @cached_property
+    @cached
     def bits(self) -> Array:
         """log2 of each table's size, which is safe to take however wide the table is."""
         return np.bincount(self.slot_factors, np.log2(self.cards)[self.members], self.count).astype(float)
 
-    @cached_property
+    @cached
     def _layout(self) -> tuple[Array, Array]:
         sizes, strides = np.ones(self.count, np.int64), np.ones(len(self.members), np.int64)
         for back in range(int(self.arities.max(initial=0))):
@@ -128,17 +128,17 @@ class Shape:
         """For each slot, how far apart its variable's states lie in the table."""
         return self._layout[1]
 
-    @cached_property
+    @cached
     def offsets(self) -> Array:
         return starts_of(self.sizes)
 
-    @cached_property
+    @cached
     def slots_by_variable(self) -> tuple[Array, Array]:
         """Starts and slots: where each variable occurs."""
         counts = np.bincount(self.members, minlength=len(self.cards))
         return starts_of(counts), np.argsort(self.members, kind="stable")
 
-    @cached_property
+    @cached
     def incidence(self) -> tuple[Array, Array, Array]:
         """For every slot and every entry of its table: the slot, the entry, and the state of the slot's variable."""
         sizes = self.sizes[self.slot_factors]
@@ -147,7 +147,7 @@ class Shape:
         entries = within + self.offsets[self.slot_factors][slots]
         return slots, entries, within // self.strides[slots] % self.cards[self.members][slots]
 
-    @cached_property
+    @cached
     def slot_states(self) -> Array:
         """The states of each slot's variable, end to end."""
         return ranges(self.state_starts[self.members], self.cards[self.members])

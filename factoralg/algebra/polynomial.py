@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from functools import cached_property
 from itertools import chain, combinations
 from math import prod
 from types import MappingProxyType
@@ -27,10 +26,14 @@ from factoralg.algebra.term_arrays import (
 )
 from factoralg.errors import InvalidInput, TooExpensive, require_count, unknown
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import cached, load
+from factoralg.text import brief
 
 MAX_TABLE_VARIABLES = 26
 
 
+@brief
 class Polynomial:
     """Σ coefficient · Π variables, from a mapping of tuples of names to coefficients.
 
@@ -165,8 +168,7 @@ class Polynomial:
     @classmethod
     def from_sympy(cls, expression: Any, variables: Iterable[Any] | None = None, *, spins: bool = False) -> Polynomial:
         """From a sympy expression. Symbols that are not among `variables` become symbolic coefficients."""
-        import sympy
-
+        sympy = load("sympy")
         if not isinstance(expression, sympy.Expr):
             raise InvalidInput(f"Expected a sympy expression, not {expression!r}. Text is never evaluated.")
         symbols = {str(symbol): symbol for symbol in expression.free_symbols}
@@ -184,14 +186,13 @@ class Polynomial:
         return cls(terms, spins=spins, variables=names)
 
     def to_sympy(self) -> Any:
-        import sympy
-
+        sympy = load("sympy")
         symbols = {name: sympy.Symbol(str(name)) for name in self._names}
         if len(set(symbols.values())) < len(symbols):
             raise InvalidInput("Two variables print alike, so they would become one sympy symbol.")
         return sympy.Add(*(sympy.Mul(value, *map(symbols.get, scope)) for scope, value in self.terms.items()))
 
-    @cached_property
+    @cached
     def _state(self) -> tuple[Terms, dict[Name, None]]:
         if self._summands is None:
             known = list(self._names)
@@ -211,11 +212,11 @@ class Polynomial:
     def _terms(self) -> Terms:
         return self._state[0]
 
-    @cached_property
+    @cached
     def _names(self) -> dict[Name, None]:
         return self._state[1]
 
-    @cached_property
+    @cached
     def _blocks(self) -> list[Block]:
         position = {name: i for i, name in enumerate(self._names)}
         by_degree: dict[int, tuple[list[int], list[Scalar]]] = {}
@@ -232,12 +233,12 @@ class Polynomial:
     def spins(self) -> bool:
         return self._spins
 
-    @cached_property
+    @cached
     def variables(self) -> tuple[Name, ...]:
         """Every variable, including those whose terms have cancelled."""
         return ordered(self._names)
 
-    @cached_property
+    @cached
     def terms(self) -> Mapping[tuple[Name, ...], Scalar]:
         """The non-zero coefficients by scope, lowest degree first."""
         position = {name: i for i, name in enumerate(self.variables)}
@@ -312,6 +313,7 @@ class Polynomial:
         return self._recoded(2, -1) if self._spins else self
 
     def _recoded(self, scale: Scalar, shift: Scalar) -> Polynomial:
+        Limits.of().require_input(8 * sum(2.0 ** min(len(term), 900) for term in self._terms), what="The polynomial")
         return self._of(not self._spins, _state=(rewrites.shifted(self._terms, lambda _: shift, scale), self._names))
 
     def _means(self, means: Mapping[Name, Scalar] | None) -> dict[Name, Scalar]:

@@ -1,6 +1,8 @@
 """Rows of evidence or of data, from mappings, an array or a DataFrame, with missing values."""
 
+import sys
 from collections.abc import Iterable, Mapping, Sequence
+from functools import cache, partial
 from typing import Any
 
 import numpy as np
@@ -10,7 +12,7 @@ from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name
 from factoralg.algebra.network import owners_of, starts_of
 from factoralg.algebra.scalars import to_logs
-from factoralg.errors import InvalidInput
+from factoralg.errors import InvalidInput, unknown, warn
 from factoralg.runtime.jit import Array
 
 MISSING = -1
@@ -37,7 +39,7 @@ class Rows:
     def _read(self, row: int, i: int, value: Any) -> int:
         name, labels = self.model.variables[i], self.model._labels_at(i)
         try:
-            if value is None or (isinstance(value, float | np.floating) and np.isnan(value)):
+            if _is_missing(value):
                 return MISSING
             weights = state_weights(name, labels, value)
         except InvalidInput as error:
@@ -68,6 +70,40 @@ class Rows:
         return logs
 
 
+def _is_missing(value: Any) -> bool:
+    if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
+        return True
+    return value is None or value is np.ma.masked or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
+
+
+def _fields(row: Any) -> tuple[str, ...] | None:
+    return getattr(row, "_fields", None) or getattr(getattr(row, "dtype", None), "names", None)
+
+
+def _variables_for(model: Model, fields: tuple[str, ...]) -> Sequence[Name]:
+    """Records hold their names as text, and a named tuple puts _0, _1 and so on for those that are no identifiers."""
+    spelled = {str(name): name for name in model.variables} | {name: name for name in model.variables}
+    lost = [field for field in fields if field not in spelled]
+    if len(lost) == len(fields) == len(model.variables):
+        warn(f"No field of the rows, {fields}, names a variable, so they are taken in the model's order.", UserWarning)
+        return model.variables
+    left = [name for name in model.variables if str(name) not in fields]
+    if len(lost) == len(left) == 1 and lost[0].startswith("_"):
+        spelled[lost.pop()] = left[0]
+    if lost:
+        raise unknown("field", lost[0], model.variables, " in the rows (a DataFrame itself keeps every name)")
+    return [spelled[field] for field in fields]
+
+
+def _by_name(model: Model, rows: list[Any]) -> list[Any]:
+    """Rows that name their values, as mappings."""
+    names = cache(partial(_variables_for, model))
+    return [
+        dict(zip(names(fields), row)) if (fields := _fields(row)) else row.to_dict() if hasattr(row, "to_dict") else row
+        for row in rows
+    ]
+
+
 def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequence[Any]]]]:
     if hasattr(rows, "notna"):
         if rows.ndim == 1:
@@ -75,9 +111,16 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
         if not rows.columns.is_unique:
             raise InvalidInput("Two columns of the data have the same name.")
         return len(rows), zip(rows.columns, rows.astype(object).where(rows.notna(), None).to_numpy().T.tolist())
+    if isinstance(rows, np.ndarray) and rows.dtype.names:
+        records = np.atleast_1d(rows)
+        return len(records), zip(
+            _variables_for(model, rows.dtype.names), (records[f].tolist() for f in rows.dtype.names)
+        )
+    if isinstance(rows, Mapping) or _fields(rows):
+        rows = [rows]
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         raise InvalidInput(f"Rows are a list of mappings, an array or a DataFrame, not {rows!r}.")
-    listed = [rows] if isinstance(rows, Mapping) else rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
+    listed = rows.tolist() if isinstance(rows, np.ndarray) else _by_name(model, list(rows))
     if all(row is None or isinstance(row, Mapping) for row in listed):
         columns: dict[Name, list[Any]] = {}
         for number, row in enumerate(listed):

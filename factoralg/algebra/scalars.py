@@ -9,6 +9,7 @@ import numpy as np
 
 from factoralg.errors import InvalidInput
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import load
 
 Scalar = Any  # int, Fraction, float or a sympy expression
 
@@ -26,8 +27,7 @@ def scalar(value: Any, what: str = "A coefficient") -> Scalar:
     if type(value) is int or (type(value) is float and math.isfinite(value)):
         return value
     if is_symbolic(value):
-        import sympy
-
+        sympy = load("sympy")
         if not value.has(sympy.nan, sympy.oo, -sympy.oo, sympy.zoo):
             value = value.expand()
             return 0 if value.is_zero else value
@@ -74,8 +74,7 @@ def _log(weight: Scalar) -> Scalar:
     if weight == 0:
         return -math.inf
     if is_symbolic(weight):
-        import sympy
-
+        sympy = load("sympy")
         return sympy.log(weight)
     if isinstance(weight, Fraction) and not 1e-300 < weight < 1e300:
         return math.log(weight.numerator) - math.log(weight.denominator)

@@ -1,5 +1,37 @@
 """The `factoralg` command."""
 
-from factoralg.cli.commands import main
+import os
+import sys
+import warnings
+from contextlib import suppress
+
+from factoralg.errors import FactorAlgError
+from factoralg.runtime.threads import load
+from factoralg.text import message
 
 __all__ = ["main"]
+FAILED, BAD_INPUT, INTERRUPTED = 1, 2, 130
+
+
+def main() -> None:
+    """Whatever stops a run, from its first import on, ends in one message and an exit status."""
+    try:
+        warnings.showwarning = lambda text, *_, **__: print(f"Note: {message(text)}", file=sys.stderr)
+        if hasattr(sys.stdout, "reconfigure"):
+            sys.stdout.reconfigure(errors="backslashreplace")
+        try:
+            load("factoralg.cli.commands").app(prog_name="factoralg")
+        finally:
+            sys.stdout.flush()
+    except FactorAlgError as error:
+        cause, status = str(error), BAD_INPUT
+    except MemoryError:
+        cause, status = "The job ran into the process's memory limit. Pass a smaller --memory or --tau.", BAD_INPUT
+    except KeyboardInterrupt:
+        cause, status = "Interrupted.", INTERRUPTED
+    except OSError as error:
+        with suppress(OSError):  # or Python would fail to write the rest again as it exits
+            os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        cause, status = f"The output cannot be written: {error.strerror or error}.", FAILED
+    print(f"Error: {cause}", file=sys.stderr)
+    raise SystemExit(status)

@@ -12,8 +12,9 @@ from typer import Argument, Option
 
 import factoralg as fa
 from factoralg.cli.terminal import note
-from factoralg.errors import InvalidInput, optional, unknown
+from factoralg.errors import InvalidInput, unknown
 from factoralg.formats.files import uncompressed
+from factoralg.runtime.threads import load
 
 METHODS = {
     "exact": "Exact",
@@ -54,8 +55,10 @@ NoTimeLimit = Annotated[bool, Option("--no-time-limit", help="Run an exact job p
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
-def load(file: Path, evidence: Path | None, given: list[str] | None, maximize: bool) -> fa.Model:
-    model = fa.read(file, evidence=evidence, maximize=maximize)
+def model_in(
+    file: Path, evidence: Path | None, given: list[str] | None, maximize: bool, memory: str | None = None
+) -> fa.Model:
+    model = fa.read(file, evidence=evidence, maximize=maximize, memory=memory)
     plain = uncompressed(file)
     stems = {f"{name}.evid".lower() for name in (plain.name, plain.stem)}
     beside = [path for path in file.parent.glob("*.[eE][vV][iI][dD]*") if uncompressed(path).name.lower() in stems]
@@ -86,7 +89,7 @@ def finding(model: fa.Model, text: str) -> dict[Any, Any]:
     names = set(map(str, model.variables))
     cut = next((m.start() for m in re.finditer("=", text) if text[: m.start()] in names), text.index("="))
     name = variable(model, text[:cut])
-    return {name: _spelled("state", text[cut + 1 :], model.states[name], f" of variable {name!r}")}
+    return {name: _spelled("state", text[cut + 1 :], model._labels_at(model._position(name)), f" of variable {name!r}")}
 
 
 def widths(text: str) -> list[int]:
@@ -151,7 +154,7 @@ def chosen_options(
     if scheduler is None:
         yield options | {"method": fa.Exact(**limit)}
         return
-    distributed = optional("distributed", "cluster")
+    distributed = load("distributed", "cluster")
     try:
         client = distributed.Client(scheduler, timeout=10, set_as_default=False)
     except (OSError, ValueError) as error:

@@ -1,8 +1,5 @@
 """The subcommands. Each mirrors one call of the library."""
 
-import csv
-import sys
-import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -11,12 +8,12 @@ from typer import Argument, Option, Typer
 
 import factoralg as fa
 from factoralg.cli import arguments as arg
-from factoralg.cli.terminal import by_name, note, print_json, watched
+from factoralg.cli.terminal import by_name, note, print_csv, print_json, watched
 from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
-from factoralg.methods.records import as_columns, as_text
 from factoralg.planning.plan import format_count
 from factoralg.runtime.limits import format_bytes
+from factoralg.text import as_columns, as_text
 
 app = Typer(
     help="Inference in Markov random fields.",
@@ -24,15 +21,6 @@ app = Typer(
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
-
-
-def main() -> None:
-    warnings.showwarning = lambda message, *_, **__: note(message)
-    try:
-        app(prog_name="factoralg")
-    except fa.FactorAlgError as error:
-        print(f"Error: {error}", file=sys.stderr)
-        raise SystemExit(2) from None
 
 
 def _output(format: str, json: bool, *others: str) -> str:
@@ -61,7 +49,7 @@ def infer(
     no_time_limit: arg.NoTimeLimit = False,
 ) -> None:
     """Marginals and log Z."""
-    output, model = _output(format, json, "mar", "pr"), arg.load(file, evidence, given, maximize)
+    output, model = _output(format, json, "mar", "pr"), arg.model_in(file, evidence, given, maximize, memory)
 
     def show(result: Any) -> None:
         if output == "json":
@@ -103,13 +91,14 @@ def cost(
 ) -> None:
     """Width, flops, peak memory and the costliest steps, without running anything."""
     widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
-    model = arg.load(file, evidence, given, maximize)
+    unlimited = arg.named_method(method, None) if method and not tau else None
+    model = arg.model_in(file, evidence, given, maximize, memory)
 
     def plans() -> list[Any]:
         found: list[Any] = []
         for width in widths:
             try:
-                chosen = arg.named_method(method or "truncated", width) if width else None
+                chosen = arg.named_method(method or "truncated", width) if width else unlimited
                 found.append(fa.plan(model, method=chosen, memory=memory))
             except fa.TooExpensive as error:
                 if not found:
@@ -161,7 +150,7 @@ def bounds(
     no_time_limit: arg.NoTimeLimit = False,
 ) -> None:
     """Bounds that hold, on log Z and on probabilities."""
-    model, findings = arg.load(file, evidence, given, maximize), dict[Any, Any]()
+    model, findings = arg.model_in(file, evidence, given, maximize, memory), dict[Any, Any]()
     for name, state in (pair for text in event or () for pair in arg.finding(model, text).items()):
         if findings.setdefault(name, state) != state:
             raise InvalidInput(f"The event gives variable {name!r} two different states.")
@@ -204,7 +193,7 @@ def most_probable(
     seconds: arg.Seconds = None,
     method: arg.Method = None,
     json: arg.Json = False,
-    format: Annotated[str, Option("--format", help="table, json, or the UAI competition's MAP.")] = "table",
+    format: Annotated[str, Option("--format", help="table, json, or the UAI competitions' MAP or MPE.")] = "table",
     maximize: arg.Maximize = False,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
@@ -212,8 +201,8 @@ def most_probable(
     no_time_limit: arg.NoTimeLimit = False,
 ) -> None:
     """The most probable state, and whether it is proven so."""
-    output, model = _output(format, json, "map"), arg.load(file, evidence, given, maximize)
-    if over and (best is not None or output == "map"):
+    output, model = _output(format, json, "map", "mpe"), arg.model_in(file, evidence, given, maximize, memory)
+    if over and (best is not None or output in ("map", "mpe")):
         raise InvalidInput("--over excludes --best and --format MAP.")
 
     def work() -> Any:
@@ -226,10 +215,10 @@ def most_probable(
         if output == "json":
             records = [vars(one) | {"state": by_name(one.state.items())} for one in states]
             print_json(**(records[0] if best is None else {"states": records}))
-        elif output == "map":
+        elif output in ("map", "mpe"):
             if not states[0].optimal:
                 note("This state is not proven to be the best.")
-            print("\n".join(uai.state_text([model.states[n].index(s) for n, s in one.state.items()]) for one in states))
+            print(uai.states_text(([model.states[n].index(s) for n, s in one.state.items()] for one in states), output))
         else:
             facts = [
                 [key.replace("_", " "), *(str(getattr(one, key)) for one in states)]
@@ -260,7 +249,7 @@ def sample(
     no_time_limit: arg.NoTimeLimit = False,
 ) -> None:
     """Samples, as CSV. Approximate ones have a last column of log importance weights."""
-    model = arg.load(file, evidence, given, maximize)
+    model = arg.model_in(file, evidence, given, maximize, memory)
 
     def show(draws: Any) -> None:
         rows = np.asarray(draws).tolist()
@@ -268,11 +257,11 @@ def sample(
             details = {"exact": draws.exact, "effective_size": draws.effective_size, "log_weights": draws.log_weights}
             print_json(variables=list(map(str, model.variables)), **details, samples=rows)
         elif draws.exact:
-            csv.writer(sys.stdout, lineterminator="\n").writerows([model.variables, *rows])
+            print_csv([model.variables, *rows])
         else:
             note(f"These samples are approximate. Weighted, they are worth {draws.effective_size:,.1f} exact ones.")
             weighted = ([*row, weight] for row, weight in zip(rows, draws.log_weights.tolist()))
-            csv.writer(sys.stdout, lineterminator="\n").writerows([[*model.variables, "log_weight"], *weighted])
+            print_csv([[*model.variables, "log_weight"], *weighted])
 
     with arg.chosen_options(tau, seconds, None, memory, threads, scheduler, no_time_limit) as options:
         watched(lambda: fa.sample(model, count, rng=seed, **options), show)
@@ -297,8 +286,10 @@ def compare(
     threads: arg.Threads = None,
 ) -> None:
     """Errors, cost and time of several methods against a reference."""
-    widths, model = arg.widths(tau or ""), arg.load(file, evidence, given, maximize)
+    widths, model = arg.widths(tau or ""), arg.model_in(file, evidence, given, maximize, memory)
     names = method or ["truncated", *["edge-deletion"] * (model.log_potential is not None), "loopy-bp", "gibbs"]
+    if ranking is not None and fa.EdgeDeletion not in map(arg.method_class, names):
+        raise InvalidInput("--ranking needs --method edge-deletion.")
     methods = [
         arg.named_method(name, w, ranking, seed) for name in names for w in (widths if arg.takes_tau(name) else [None])
     ]  # type: ignore[attr-defined]
@@ -329,4 +320,4 @@ def convert(
     maximize: arg.Maximize = False,
 ) -> None:
     """Write a model in another format."""
-    fa.write(arg.load(file, evidence, given, maximize), target)
+    fa.write(arg.model_in(file, evidence, given, maximize), target)

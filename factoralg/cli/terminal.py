@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import csv
 import json
 import math
 import sys
@@ -9,15 +10,16 @@ import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
+from factoralg.cli import INTERRUPTED
 from factoralg.errors import InvalidInput
 from factoralg.runtime.progress import Watcher, watching
+from factoralg.text import csv_cell, message
 
 Answer = TypeVar("Answer")
-INTERRUPTED = 130
 
 
 def note(text: object) -> None:
-    print(f"Note: {text}", file=sys.stderr)
+    print(f"Note: {message(text)}", file=sys.stderr)
 
 
 class _Bar(Watcher):
@@ -85,3 +87,7 @@ def print_json(**parts: Any) -> None:
         return str(float(value)) if isinstance(value, float) and not math.isfinite(value) else value
 
     print(json.dumps(strict(parts), default=str, allow_nan=False))
+
+
+def print_csv(rows: Iterable[Iterable[Any]]) -> None:
+    csv.writer(sys.stdout, lineterminator="\n").writerows(map(csv_cell, row) for row in rows)

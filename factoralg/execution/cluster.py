@@ -20,7 +20,7 @@ def cluster_capacity(client: Any, limits: Limits) -> tuple[int, int]:
     """How many tasks can run at once, and the bytes that each may use."""
     if not hasattr(client, "scheduler_info"):
         raise InvalidInput(f"client= must be a dask.distributed.Client, not {client!r}.")
-    workers = client.scheduler_info()["workers"].values()
+    workers = client.scheduler_info(n_workers=-1)["workers"].values()
     shares = [worker["memory_limit"] // (2 * worker["nthreads"]) for worker in workers if worker["memory_limit"]]
     return max(1, sum(client.nthreads().values())), min([limits.memory, *shares])
 

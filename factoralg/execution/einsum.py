@@ -15,6 +15,7 @@ from factoralg.planning.schedule import DOWN, STEP, WAYS, Program
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
 
 # Up to this many products, forming them all is faster than setting up an einsum.
 _DIRECT = 1 << 12
@@ -83,22 +84,19 @@ def _einsum(x: Array, y: Array, shape: list[int], summed: tuple[int, ...]) -> Ar
     if set(x_axes) & set(y_axes) & set(kept):  # NumPy batches matrix products over a shared axis; opt_einsum does not
         product = np.einsum(equation, x.squeeze(), y.squeeze(), optimize=True)
     else:
-        from opt_einsum import contract
-
+        contract = load("opt_einsum").contract
         product = contract(equation, x.squeeze(), y.squeeze())
     return np.reshape(product, [1 if axis in summed else count for axis, count in enumerate(shape)])
 
 
 def contract_exactly(tree: Tree, tables: Sequence[Array]) -> Scalar:
     """Z from tables of integers, Fractions or sympy expressions."""
-    from opt_einsum import contract
-
+    contract = load("opt_einsum").contract
     entries = [entry for table in tables for entry in table.ravel().tolist()]
     symbolic, denominator = any(map(is_symbolic, entries)), 1
     # Ring elements multiply far faster than expressions, and integers than Fractions.
     if symbolic:
-        import sympy
-
+        sympy = load("sympy")
         elements = iter(sympy.sring([sympy.sympify(entry, strict=True) for entry in entries])[1])
     results: list[Any] = []
     for table in tables:

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import cached_property
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +12,7 @@ import numpy as np
 from factoralg.algebra.network import normalized, reduce_runs, spread
 from factoralg.algebra.scalars import log_sum, to_logs
 from factoralg.errors import ImpossibleEvidence
+from factoralg.execution.compiled import CompiledExecutor, run_rows
 from factoralg.execution.decoding import decode
 from factoralg.execution.einsum import EinsumExecutor
 from factoralg.execution.semirings import LINEAR, LOG, MAX, RangeLost
@@ -21,6 +21,7 @@ from factoralg.planning.schedule import OUT, Program
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import cached, load
 
 EXECUTORS = "compiled", "einsum"
 Outcome = TypeVar("Outcome")
@@ -35,7 +36,7 @@ class Runner:
     def __init__(self, plan: ContractionPlan, limits: Limits, executor: str | None = None, repeats: int = 1) -> None:
         self.plan, self.limits = plan, limits
         small = repeats * (plan.slices * len(plan._tree.children) + plan.flops / 2000) <= 400
-        self.executor = executor or ("einsum" if small else "compiled")
+        self.executor = executor or ("einsum" if small or load("factoralg.runtime.compiler").DISABLED else "compiled")
         self._idle: dict[bool, list[_Run]] = {False: [], True: []}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -59,7 +60,6 @@ class Runner:
         kept = offsets[-1]
         totals, beliefs = np.full(len(rows), np.nan), np.zeros((len(rows), kept))
         if self.plan.slices == 1 and self.plan.flops < 1e6 and len(rows) > 50 and self.plan._down.phases:
-            from factoralg.execution.compiled import run_rows
 
             def work(part: range) -> None:
                 run_rows(self.plan._down, *(array[part.start : part.stop] for array in (rows, totals, beliefs)))
@@ -113,7 +113,7 @@ class Runner:
     def _assignment(self, index: int) -> Array:
         return np.array(np.unravel_index(index, self.plan._strategy.shape.cards[self.plan._sliced]), np.int64)
 
-    @cached_property
+    @cached
     def _gathering(self) -> tuple[Array, Array]:
         """The entries of the first slice, and how far each sliced variable moves them."""
         whole, part = self.plan._strategy.shape, self.plan._tree.shape
@@ -174,8 +174,6 @@ class _Run:
         self.program, self.arena, self.reports = program, np.empty(program.size), reports
         self.executor: Any
         if executor == "compiled":
-            from factoralg.execution.compiled import CompiledExecutor
-
             self.executor = CompiledExecutor(program, self.arena, limits)
         else:
             self.executor = EinsumExecutor(program, self.arena, limits)

@@ -30,6 +30,9 @@ from factoralg.runtime.jit import Array, Kernel
 from factoralg.runtime.limits import format_bytes
 from factoralg.runtime.progress import report
 
+# A pass this small is over before numba could be loaded.
+INTERPRETED_FLOPS = 20_000
+
 
 class Truncation:
     """The shape is a core's. Arrays over entries and states come and go in its layout."""
@@ -42,7 +45,7 @@ class Truncation:
         self._states = shape.entries_of(self._order)
         self._inputs = self._sorted.starts, self._sorted.members, buckets
         self._draw_bytes = 8 * len(self._order) + 64
-        self._compiled = plan.flops + 300 * shape.count > 20_000
+        self._compiled = plan.flops + 300 * shape.count > INTERPRETED_FLOPS
         self._require(plan._least_bytes)
         self._chunk = max(1, int(2e6 / plan._largest))
 

@@ -5,18 +5,30 @@ numba does not keep a block of sums in registers by itself. LLVM lowers these ve
 
 from typing import Any
 
-from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic
+import numpy as np
+
+from factoralg.runtime.jit import Array, Kernel
+from factoralg.runtime.threads import load
 
 LANES, ROWS = 8, 4
 
 
-def _block(tropical: bool) -> Any:
+def _block(tropical: bool) -> Kernel:
+    def block(out: Array, at: int, left: Array, i: int, right: Array, j: int, depth: int, m: int, n: int) -> None:
+        """out[at + r·m + l] = Σ_k left[i + k·m + l] · right[j + k·n + r], for l < LANES and r < ROWS."""
+        x, y = left.reshape(depth, 1, m)[..., i : i + LANES], right.reshape(depth, n, 1)[:, j : j + ROWS]
+        places = at + m * np.arange(ROWS)[:, None] + np.arange(LANES)
+        out[places] = (x + y).max(axis=0) if tropical else (x * y).sum(axis=0)
+
+    return Kernel(block, {"intrinsic": lambda: _in_vectors(tropical)})
+
+
+def _in_vectors(tropical: bool) -> Any:
+    ir, cgutils, types = map(load, ("llvmlite.ir", "numba.core.cgutils", "numba.core.types"))
+
     def typer(
         context: Any, out: Any, at: Any, left: Any, i: Any, right: Any, j: Any, depth: Any, m: Any, n: Any
     ) -> Any:
-        """out[at + r·m + l] = Σ_k left[i + k·m + l] · right[j + k·n + r], for l < LANES and r < ROWS."""
         index = types.int64
         return types.void(out, index, left, index, right, index, index, index, index), generate
 
@@ -50,8 +62,7 @@ def _block(tropical: bool) -> Any:
             builder.store(builder.load(total), vector_at(out, builder.mul(row, m)), align=8)
         return context.get_dummy_value()
 
-    return intrinsic(typer)
+    return load("numba.extending").intrinsic(typer)
 
 
 sum_block, max_block = _block(False), _block(True)
-sum_block.__module__ = max_block.__module__ = __name__

@@ -17,6 +17,7 @@ from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, w
 from factoralg.formats import libdai, native, qubo, uai
 from factoralg.formats.tokens import OPENERS
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits, Memory
 
 FORMATS = "uai", "lg", "fg", "qubo", "json"
 FilePath = str | os.PathLike[str]
@@ -41,23 +42,29 @@ def _format_of(path: FilePath, given: str | None) -> tuple[Path, str]:
 
 
 def read(
-    path: FilePath, *, evidence: FilePath | Evidence | None = None, maximize: bool = False, format: str | None = None
+    path: FilePath,
+    *,
+    evidence: FilePath | Evidence | None = None,
+    maximize: bool = False,
+    format: str | None = None,
+    memory: Memory = None,
 ) -> Model:
     """A model from a file. `evidence` is a UAI evidence file or a mapping.
 
     A .qubo file is an energy, unless `maximize` makes it a log potential. `format` overrides the file's extension.
+    A model that would not fit in `memory` is refused before it is built.
     """
-    path, kind = _format_of(path, format)
+    (path, kind), limits = _format_of(path, format), Limits.of(memory)
     if maximize and kind != "qubo":
         raise InvalidInput(f"{path}: maximize applies only to .qubo files, since other formats hold weights.")
     if kind == "qubo":
-        model = qubo.read_model(path, maximize=maximize)
+        model = qubo.read_model(path, limits, maximize=maximize)
     elif kind in ("uai", "lg"):
-        model = uai.read_model(path, log=kind == "lg")
+        model = uai.read_model(path, limits, log=kind == "lg")
     else:
-        model = (libdai if kind == "fg" else native).read_model(path)
+        model = (libdai if kind == "fg" else native).read_model(path, limits)
     return (
-        uai.read_evidence(Path(evidence), model)
+        uai.read_evidence(Path(evidence), model, limits)
         if isinstance(evidence, str | os.PathLike)
         else model.condition(evidence)
     )
@@ -75,19 +82,22 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
-    """The file is replaced only once all of it has been written."""
+    """The file is replaced only once all of it has been written. A pipe or a device is written into."""
+    special = os.path.exists(path) and not os.path.isfile(path)
     target = Path(os.path.realpath(path))
     draft = target.with_name(f".factoralg-{os.urandom(6).hex()}")
     try:
-        with OPENERS.get(path.suffix.lower(), open)(draft, "wt", encoding="utf-8") as file:
+        with OPENERS.get(path.suffix.lower(), open)(path if special else draft, "wt", encoding="utf-8") as file:
             file.writelines(f"{line}\n" for line in lines)
+        if special:
+            return
         if target.exists():
             shutil.copymode(target, draft)
         draft.replace(target)
-    except OSError as error:
-        raise InvalidInput(f"{path}: cannot be written: {error.strerror or error}.") from error
+    except (OSError, UnicodeError) as error:
+        raise InvalidInput(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from error
     finally:
-        if draft.exists():
+        if os.path.exists(draft):
             draft.unlink()
 
 
@@ -102,6 +112,7 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
         )
     if any(states != tuple(range(len(states))) for states in model._labels.values()):
         lost.append("the states' labels (they are numbered in order)")
+    model._require_fit(Limits.of())
     if kind == "qubo":
         return qubo.model_lines(count, _quadratic_terms(model, lost))
     if model._findings:
@@ -115,7 +126,7 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
         np.array(sorted(extra), np.int64)
     )
     network = model._network.extended(unaries)
-    values = network.logs if kind == "lg" else _weights(model, network.logs)
+    values = np.maximum(network.logs, uai.LOG_OF_ZERO) if kind == "lg" else _weights(model, network.logs)
     if not model._flat:
         tables = (f._table for f in model.factors if f._table.dtype == object)
         if any(
@@ -147,7 +158,7 @@ def _weights(model: Model, logs: Array) -> Array:
 
 
 def _quadratic_terms(model: Model, lost: list[str]) -> dict[tuple[int, ...], float]:
-    potential = model.log_potential
+    potential = model._potential(by_label=False)
     if potential is None or potential.degree > 2 or model._findings:
         raise InvalidInput(
             "A .qubo file holds only binary variables in terms of at most two, without zeros or evidence."

@@ -7,9 +7,12 @@ from typing import Any
 from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import Scalar, is_symbolic
 from factoralg.errors import InvalidInput
+from factoralg.runtime.threads import load
 
 _FUNCTIONS = "Add", "Mul", "Pow", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atanh", "Abs"
 _CONSTANTS = {"Pi": "pi", "Exp1": "E"}
+# Limits on a symbolic number: its nesting, the terms of a product once expanded, and the bits of a power.
+MAX_DEPTH, MAX_TERMS, MAX_BITS = 50, 1000, 1 << 14
 
 
 def name_to_json(name: Name) -> Any:
@@ -71,15 +74,21 @@ def _tree(value: Any) -> Any:
     return [kind, *map(_tree, value.args)]
 
 
-def _expression(tree: Any) -> Any:
-    import sympy
-
+def _expression(tree: Any, depth: int = 0) -> Any:
+    if depth > MAX_DEPTH:
+        raise InvalidInput(f"an expression is nested deeper than the limit of {MAX_DEPTH}")
+    sympy = load("sympy")
     match tree:
         case ["Symbol", str(name), dict(assumptions)]:
             return sympy.Symbol(name, **assumptions)
         case [str(kind)] if kind in _CONSTANTS:
             return getattr(sympy, _CONSTANTS[kind])
-        case [str(kind), *parts] if kind in _FUNCTIONS and _is_tame(kind, arguments := [_expression(p) for p in parts]):
+        case [str(kind), *parts] if kind in _FUNCTIONS:
+            if not _is_tame(kind, arguments := [_expression(part, depth + 1) for part in parts]):
+                raise InvalidInput(
+                    f"{str(tree)[:40]!r} is not an expression that a model file may hold: "
+                    "its value or its expansion is past the size limit"
+                )
             return getattr(sympy, kind)(*arguments)
         case list():
             raise InvalidInput(f"{str(tree)[:40]!r} is not an expression that a model file may hold")
@@ -87,7 +96,29 @@ def _expression(tree: Any) -> Any:
 
 
 def _is_tame(kind: str, arguments: Any) -> bool:
-    """Coefficients are stored expanded, so a short file never stands for a huge power or product."""
-    if kind == "Pow" and arguments[1].is_Number:
-        return bool(abs(arguments[1]) <= (1000 if arguments[0].is_Symbol else 1 if arguments[0].is_Add else 10))
-    return kind != "Mul" or not any(part.is_Add for part in arguments)
+    """Coefficients are stored expanded, so a short file never stands for a huge number, power or product."""
+    if kind == "Add":
+        return True
+    if kind == "Mul":
+        factors = [factor for part in arguments for factor in part.as_ordered_factors()]
+        sums = [len(base.args) for factor in factors if (base := factor.as_base_exp()[0]).is_Add]
+        return not any(part.is_Add for part in arguments) and math.prod(sums) <= MAX_TERMS
+    last = arguments[-1]
+    if kind not in ("log", "Abs") and any(
+        part.is_number and abs(part.evalf(3)) > 1e308 for part in last.as_ordered_terms()
+    ):
+        return False
+    # Both b^(n + x) and exp(n log b + x) expand to hold b^n.
+    terms = [term.as_coeff_Mul() for term in last.as_ordered_terms()]
+    if kind == "Pow":
+        return all(_is_small_power(arguments[0], count) for count, rest in terms if rest.is_number)
+    return kind != "exp" or all(_is_small_power(rest.args[0], n) for n, rest in terms if type(rest).__name__ == "log")
+
+
+def _is_small_power(base: Any, exponent: Any) -> bool:
+    numbers = [atom for atom in base.atoms() if atom.is_Rational]
+    bits = sum(atom.p.bit_length() + atom.q.bit_length() for atom in numbers)
+    sums = any(part.as_base_exp()[0].is_Add for part in base.as_ordered_factors())
+    if base.is_number and not base.is_Rational and not 1e-308 < abs(base.evalf(3)) < 1e308:
+        return False
+    return bool(abs(exponent) <= (1000 if base.is_Symbol else 1 if sums else 10) and bits * abs(exponent) <= MAX_BITS)

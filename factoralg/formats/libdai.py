@@ -1,6 +1,7 @@
 """libDAI's .fg format. Variables have integer labels, tables are sparse, and the first variable changes fastest."""
 
 import math
+from array import array
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
@@ -10,12 +11,13 @@ from factoralg.algebra.model import Model
 from factoralg.algebra.network import Shape
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, Tokens, joined
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 
-def read_model(path: Path) -> Model:
-    tokens = Tokens(path)
+def read_model(path: Path, limits: Limits) -> Model:
+    tokens = Tokens(path, limits)
     cards: dict[int, int] = {}
-    scopes, entries, positions, total = [], [], [], 0
+    scopes, entries, weights, total = [], array("q"), array("d"), 0
     for f in range(tokens.integer("the number of factors", 0, MAX_ENTRIES)):
         arity = tokens.integer(f"the number of variables of factor {f}", 0, 60)
         scope = [tokens.integer(f"a variable of factor {f}") for _ in range(arity)]
@@ -28,20 +30,19 @@ def read_model(path: Path) -> Model:
         size = math.prod(cards[label] for label in scope)
         if total + size > MAX_ENTRIES:
             raise tokens.error(f"the tables need {total + size:,} entries or more; the limit is {MAX_ENTRIES:,}")
+        tokens.require(total + size + 2 * f, len(cards))
         seen = set()
         for _ in range(tokens.integer(f"the number of entries of factor {f}", 0, size)):
             if (index := tokens.integer(f"an index of factor {f}", 0, size - 1)) in seen:
                 raise tokens.error(f"factor {f} lists the index {index} twice")
             seen.add(index)
             entries.append(total + index)
-            positions.append(tokens.position)
-            tokens.skip(1, f"factor {f}")
+            tokens.numbers(weights, 1, "weight", f"factor {f}")
         scopes.append(scope[::-1])
         total += size
-    weights = tokens.numbers(np.array(positions, np.int64), "weight")
     tokens.finish(f"the last of {len(scopes)} factors")
     values, names = np.zeros(total), sorted(cards)
-    values[entries] = weights
+    values[np.array(entries, np.int64)] = weights
     number = {label: v for v, label in enumerate(names)}
     shape = Shape.of([cards[label] for label in names], ([number[label] for label in scope] for scope in scopes))
     return Model._from_tables(shape, values, False, names)

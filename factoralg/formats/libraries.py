@@ -8,7 +8,8 @@ from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model, require_model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
-from factoralg.errors import InvalidInput, LossyFormatWarning, optional, warn
+from factoralg.errors import InvalidInput, LossyFormatWarning, warn
+from factoralg.runtime.threads import load
 
 
 def from_dimod(source: Any, beta: Scalar = 1) -> Model:
@@ -25,7 +26,7 @@ def from_dimod(source: Any, beta: Scalar = 1) -> Model:
 
 def to_dimod(model: Model) -> Any:
     """The energy, with beta in it: a BinaryQuadraticModel or, above degree 2, a BinaryPolynomial."""
-    dimod, potential = optional("dimod"), require_model(model).log_potential
+    dimod, potential = load("dimod"), require_model(model).log_potential
     if potential is None or model._findings:
         raise InvalidInput("dimod takes only binary variables, without hard zeros or evidence.")
     terms = dict(zip(potential.terms, (-to_floats(list(potential.terms.values()))).tolist()))
@@ -33,7 +34,7 @@ def to_dimod(model: Model) -> Any:
         "SPIN" if potential.spins else "BINARY",
         {(name,): terms.get((name,), 0.0) for name in model.variables},
     )
-    if any(labels not in ((0, 1), (-1, 1) if potential.spins else ()) for labels in model.states.values()):
+    if any(set(labels) != {-1 if potential.spins else 0, 1} for labels in model.states.values()):
         warn("dimod cannot keep the states' labels: the first state is 0.", LossyFormatWarning)
     if potential.degree > 2:
         return dimod.BinaryPolynomial(linear | terms, kind)
@@ -48,7 +49,9 @@ def from_pgmpy(network: Any) -> Model:
         for name in set(names) - {cpd.variable for cpd in tables}:
             raise InvalidInput(f"The Bayesian network has no table for {name!r}.")
     elif hasattr(network, "get_factors"):
-        tables, names = network.get_factors(), [name for name in network.nodes if not hasattr(name, "cardinality")]
+        # The nodes of a factor graph or a junction tree are not all variables.
+        clustered = hasattr(network, "get_factor_nodes") or hasattr(network, "clique_beliefs")
+        tables, names = network.get_factors(), [] if clustered else list(network.nodes)
     else:
         raise InvalidInput(f"Expected a pgmpy Markov or Bayesian network, not a {type(network).__name__}.")
     if not all(hasattr(table, "state_names") for table in tables):
@@ -64,9 +67,7 @@ def from_pgmpy(network: Any) -> Model:
             values = values.take([own.index(label) for label in states[name]], axis)
         # The child goes last, as in a UAI file.
         factors.append(Factor([*table.variables[1:], table.variables[0]], np.moveaxis(values, 0, -1)))
-    return Model(
-        factors, states={name: states.get(name, 2) for name in names if name in states or not isinstance(name, tuple)}
-    )
+    return Model(factors, states=dict.fromkeys(names, 2) | states)
 
 
 def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
@@ -74,7 +75,7 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
 
     With `bayesian`, a DiscreteBayesianNetwork: each factor must then be the distribution of its last variable.
     """
-    networks, discrete = optional("pgmpy.models"), optional("pgmpy.factors.discrete")
+    networks, discrete = load("pgmpy.models"), load("pgmpy.factors.discrete")
     states = {name: list(labels) for name, labels in require_model(model).states.items()}
     network = networks.DiscreteBayesianNetwork() if bayesian else networks.DiscreteMarkovNetwork()
     network.add_nodes_from(model.variables)

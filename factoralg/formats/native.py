@@ -15,7 +15,8 @@ from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import scalar
 from factoralg.errors import InvalidInput
 from factoralg.formats.json_values import name_from_json, name_to_json, number_from_json, number_to_json
-from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text
+from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text, underflows
+from factoralg.runtime.limits import Limits
 
 FORMAT, VERSION = "factoralg-model", 1
 
@@ -51,10 +52,25 @@ def model_text(model: Model) -> str:
     return "{\n" + ",\n".join(lines) + "\n}"
 
 
-def read_model(path: Path) -> Model:
-    text = read_text(path)
+class _Underflow(float):
+    """A number that is too small for a float. As a weight it would silently forbid its state."""
+
+
+def _float(word: str) -> float:
+    return float(word) or (_Underflow() if underflows(word) else float(word))
+
+
+def _weights(values: Any) -> list[Any]:
+    numbers = [number_from_json(value) for value in _listed(values)]
+    if any(type(number) is _Underflow for number in numbers):
+        raise InvalidInput('a weight is too small for a float. Give "log_weights", or a fraction')
+    return numbers
+
+
+def read_model(path: Path, limits: Limits) -> Model:
+    text = read_text(path, limits, ",[{")
     try:
-        return _model(json.loads(text))
+        return _model(json.loads(text, parse_float=_float), limits)
     except json.JSONDecodeError as error:
         cause = f", line {error.lineno}: this is not valid JSON: {error.msg}"
     except InvalidInput as error:
@@ -66,7 +82,7 @@ def read_model(path: Path) -> Model:
     raise InvalidInput(f"{path}{cause.rstrip('.')}.")
 
 
-def _model(parts: Any) -> Model:
+def _model(parts: Any, limits: Limits) -> Model:
     if not isinstance(parts, dict) or parts.get("format") != FORMAT:
         raise InvalidInput(f'this is not a model file: it lacks "format": "{FORMAT}"')
     if _whole(parts["version"], "the version") != VERSION:
@@ -92,6 +108,8 @@ def _model(parts: Any) -> Model:
     if not all(1 <= count <= MAX_STATES for count in cards) or sum(cards) > MAX_ENTRIES:
         raise InvalidInput(f"a variable must have 1 to {MAX_STATES:,} states, and all together at most {MAX_ENTRIES:,}")
 
+    limits.require_input(3 * sum(cards), len(names))
+
     def named(positions: Any) -> tuple[Any, ...]:
         positions = [_whole(i, "a variable's position") for i in _listed(positions)]
         for i in positions:
@@ -101,7 +119,7 @@ def _model(parts: Any) -> Model:
 
     def factor(number: int, entry: Any) -> Factor:
         scope, is_log = named(entry["scope"]), "log_weights" in entry
-        values = [number_from_json(value) for value in _listed(entry["log_weights" if is_log else "weights"])]
+        values = list(map(number_from_json, _listed(entry["log_weights"]))) if is_log else _weights(entry["weights"])
         shape = [cards[int(i)] for i in entry["scope"]]
         if len(values) != math.prod(shape):
             raise InvalidInput(f"factor {number} needs {math.prod(shape)} entries, but has {len(values)}")
@@ -121,7 +139,7 @@ def _model(parts: Any) -> Model:
         model = Model(factors, states=dict(zip(names, states)), variables=names)
         model.__dict__["_labels"] = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
     for entry in _listed(parts.get("evidence", [])):
-        weights = np.array([number_from_json(value) for value in _listed(entry["weights"])], object)
+        weights = np.array(_weights(entry["weights"]), object)
         model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
     return model
 

@@ -7,7 +7,8 @@ import lzma
 import math
 import re
 import zlib
-from collections.abc import Callable, Iterable
+from array import array
+from collections.abc import Callable, Iterable, Iterator
 from itertools import islice
 from pathlib import Path
 from typing import IO, Any
@@ -15,57 +16,94 @@ from typing import IO, Any
 import numpy as np
 
 from factoralg.errors import InvalidInput
-from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import ENTRY_BYTES, Limits
 
 MAX_FILE_CHARACTERS = 1 << 29
 MAX_VARIABLES = 10_000_000
 MAX_STATES = 1 << 24  # of one variable
 MAX_ENTRIES = 1 << 27  # of all tables, and of all variables' states
 
+_CHUNK = 1 << 18
+_COMMENT = re.compile(r"#.*|(?<=\n)[ \t]*[cC].*")
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".xz": lzma.open}
 
 
-def read_text(path: Path) -> str:
+def chunks(path: Path) -> Iterator[str]:
     try:
         with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
-            pieces = list(islice(iter(lambda: file.read(1 << 20), ""), (MAX_FILE_CHARACTERS >> 20) + 1))
+            yield from islice(iter(lambda: file.read(_CHUNK), ""), MAX_FILE_CHARACTERS // _CHUNK)
+            longer = bool(file.read(1))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
         raise InvalidInput(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InvalidInput(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from error
-    if sum(map(len, pieces)) > MAX_FILE_CHARACTERS:
+    if longer:
         raise InvalidInput(f"{path}: the file is longer than the limit of {MAX_FILE_CHARACTERS:,} characters.")
+
+
+def read_text(path: Path, limits: Limits, separators: str) -> str:
+    """A whole file, in which each of the `separators` stands for an object that will be built."""
+    pieces, entries = [], 0.0
+    for piece in chunks(path):
+        pieces.append(piece)
+        entries += sum(map(piece.count, separators)) + 4 * len(piece) / ENTRY_BYTES
+        limits.require_input(entries, what=str(path))
     return "".join(pieces)
 
 
 class Tokens:
-    """A cursor over a file's tokens. `#` starts a comment anywhere, and `c` at the start of a line."""
+    """A cursor over a file's tokens, which reads only as far as it is asked to.
 
-    def __init__(self, path: Path) -> None:
-        self.path, self.position = path, 0
-        self._text = re.sub(r"(?m)#.*|^[ \t]*[cC].*", "", read_text(path))
-        self.words = self._text.split()
+    `#` starts a comment anywhere, and `c` at the start of a line.
+    """
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self.path, self._limits, self._chunks = path, limits, chunks(path)
+        self._words: list[str] = []
+        self._text, self._rest, self._line, self._position, self._next_line = "", "\n", 0, 0, 0
+
+    def more(self) -> bool:
+        """Whether a token is left. The words of one chunk are held at a time."""
+        while self._position == len(self._words):
+            chunk = next(self._chunks, "")
+            text, self._rest = self._rest + chunk, ""
+            if not text:
+                return False
+            if chunk:  # the last word, or an open comment, may go on in the next chunk
+                last = text[max(text.rfind("\n"), 0) :]
+                comment, word = _COMMENT.search(last), last.rsplit(None, 1)[-1] if last[-1].strip() else ""
+                if len(word) >= _CHUNK and not comment:
+                    raise self.error(f"a word is longer than the limit of {_CHUNK:,} characters")
+                if comment:
+                    self._rest = "#"
+                else:
+                    held = last if len(last) < _CHUNK else word
+                    text, self._rest = text[: len(text) - len(held)], held
+            if any(mark in text for mark in "#cC"):
+                text = _COMMENT.sub("", text)
+            if words := text.split():
+                self._text, self._words, self._position, self._line = text, words, 0, self._next_line
+            self._next_line += text.count("\n")
+        return True
 
     @property
-    def left(self) -> int:
-        return len(self.words) - self.position
+    def line(self) -> int:
+        """Of the token just read."""
+        counts = np.cumsum([len(line.split()) for line in self._text.split("\n")])
+        return max(1, self._line + int(np.searchsorted(counts, max(self._position, 1))))
 
-    def lines(self) -> Array:
-        """The line of each token."""
-        counts = [len(line.split()) for line in self._text.split("\n")]
-        return np.repeat(np.arange(1, len(counts) + 1), counts)
+    def error(self, cause: str) -> InvalidInput:
+        return InvalidInput(f"{self.path}, line {self.line if self._words else 1}: {cause}.")
 
-    def error(self, cause: str, position: int | None = None) -> InvalidInput:
-        """An error at a token; by default the one just read."""
-        place = min(self.position - 1 if position is None else position, len(self.words) - 1)
-        return InvalidInput(f"{self.path}, line {self.lines()[max(place, 0)] if self.words else 1}: {cause}.")
+    def require(self, entries: float, variables: int = 0) -> None:
+        self._limits.require_input(entries, variables, str(self.path))
 
     def word(self, what: str) -> str:
-        if not self.left:
-            raise self.error(f"the file ends before {what}" if self.words else "the file is empty")
-        self.position += 1
-        return self.words[self.position - 1]
+        if self._position == len(self._words) and not self.more():
+            raise self.error(f"the file ends before {what}" if self._words else "the file is empty")
+        self._position += 1
+        return self._words[self._position - 1]
 
     def integer(self, what: str, least: int = 0, most: int = 1 << 62) -> int:
         word = self.word(what)
@@ -79,46 +117,56 @@ class Tokens:
             raise self.error(f"{what} is {number}, but must be {allowed}")
         return number
 
-    def skip(self, count: int, what: str) -> None:
-        if count > self.left:
-            raise self.error(
-                f"the file ends inside {what}: {count - self.left:,} more numbers are needed", len(self.words)
-            )
-        self.position += count
+    def remaining_lines(self, most: int) -> list[list[str]]:
+        """The tokens that are left, line by line, if there are at most about `most`."""
+        lines: dict[int, list[str]] = {}
+        while self.more() and most > 0:
+            for number, line in enumerate(self._text.split("\n"), self._line):
+                lines.setdefault(number, []).extend(line.split())
+            self._position, most = len(self._words), most - len(self._words)
+        return [line for line in lines.values() if line]
 
     def finish(self, after: str) -> None:
-        if self.left:
+        if self.more():
             raise self.error(f"unexpected extra content after {after}, starting with {self.word('')[:40]!r}")
 
-    def numbers(self, positions: Array, what: str) -> Array:
-        """The tokens at these positions as floats. `what` is "weight", "log weight" or "coefficient"."""
-        words = [self.words[i] for i in positions.tolist()]
-        values = np.fromiter(map(_number, words), float, len(words))
-        least = {"weight": 0.0, "log weight": -math.inf, "coefficient": -np.finfo(float).max}[what]
-        for i in np.flatnonzero(~(values < math.inf) | (values < least))[:1]:
-            if re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", words[i]):
-                cause = "has a decimal comma; write it with a point"
-            else:
-                cause = (
-                    "is not a number"
-                    if np.isnan(values[i])
-                    else "is infinite"
-                    if np.isinf(values[i])
-                    else "is negative"
-                )
-            raise self.error(f"the {what} {words[i][:40]!r} {cause}", positions[i])
-        # A weight that rounds to 0 would silently forbid its state.
-        for i in np.flatnonzero(values < 1e-310).tolist() if what == "weight" else ():
-            if len(words[i]) > 5 and re.match(r"[^eE]*[1-9]", words[i]):
-                raise self.error(f"the weight {words[i][:40]} is too small for a float; use a .LG file", positions[i])
-        return values
+    def numbers(self, values: array, count: int, what: str, within: str) -> None:
+        """Add the next tokens to `values`. `what` is "weight", "log weight" or "coefficient"."""
+        while count:
+            if not self.more():
+                raise self.error(f"the file ends inside {within}: {count:,} more numbers are needed")
+            words = self._words[self._position : self._position + count]
+            for word in words:
+                self._position += 1
+                value = as_number(word)
+                if not 1e-310 < value < math.inf and (fault := number_fault(word, value, what)):
+                    raise self.error(f"the {what} {word[:40]!r} {fault}")
+                values.append(value)
+            count -= len(words)
+
+
+def underflows(word: str) -> bool:
+    """Whether a number that was read as 0 was written as something else."""
+    return len(word) > 5 and bool(re.match(r"[^eE]*[1-9]", word))
+
+
+def number_fault(word: str, value: float, what: str) -> str | None:
+    if math.isnan(value):
+        comma = re.fullmatch(r"[+-]?\d*,\d+([eE][+-]?\d+)?", word)
+        return "has a decimal comma; write it with a point" if comma else "is not a number"
+    if value == math.inf or (value == -math.inf and what != "log weight"):
+        return "is infinite"
+    if what == "weight" and value < 0:
+        return "is negative"
+    # A weight that rounds to 0 would silently forbid its state.
+    return "is too small for a float; use a .LG file" if what == "weight" and underflows(word) else None
 
 
 def joined(items: Iterable[object]) -> str:
     return " ".join(map(str, items))
 
 
-def _number(word: str) -> float:
+def as_number(word: str) -> float:
     try:
         return math.nan if "_" in word else float(word)
     except ValueError:

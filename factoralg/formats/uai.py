@@ -1,27 +1,37 @@
 """The formats of the UAI inference competitions: models, evidence and results."""
 
 import math
+from array import array
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from factoralg.algebra.model import Model
-from factoralg.algebra.network import Shape, ranges
+from factoralg.algebra.network import Shape
+from factoralg.errors import warn
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# toulbar2 misreads -inf in a file of logs. No log weight of a model comes near this one.
+LOG_OF_ZERO = -1e308
+# Published networks round their probabilities to two or three digits.
+ROW_TOLERANCE = 0.02
 
 
-def read_model(path: Path, *, log: bool) -> Model:
-    tokens = Tokens(path)
+def read_model(path: Path, limits: Limits, *, log: bool) -> Model:
+    tokens = Tokens(path, limits)
     if (header := tokens.word("the header")).upper() not in ("MARKOV", "BAYES"):
         raise tokens.error(f"a UAI model starts with MARKOV or BAYES, not {header[:40]!r}")
     count = tokens.integer("the number of variables", 0, MAX_VARIABLES)
+    tokens.require(count, count)
     cards = [tokens.integer(f"the number of states of variable {v}", 1, MAX_STATES) for v in range(count)]
     if sum(cards) > MAX_ENTRIES:
         raise tokens.error(f"the variables have {sum(cards):,} states in all; the limit is {MAX_ENTRIES:,}")
-    scopes, sizes = [], []
-    for f in range(tokens.integer("the number of factors", 0, MAX_ENTRIES)):
+    scopes, sizes, factors = [], [], tokens.integer("the number of factors", 0, MAX_ENTRIES)
+    tokens.require(sum(cards) + 2 * factors, count)
+    for f in range(factors):
         arity = tokens.integer(f"the number of variables of factor {f}", 0, min(count, 60))
         scope = tuple(tokens.integer(f"a variable of factor {f}", 0, count - 1) for _ in range(arity))
         if len(set(scope)) < arity:
@@ -30,31 +40,62 @@ def read_model(path: Path, *, log: bool) -> Model:
         sizes.append(math.prod(cards[v] for v in scope))
         if sizes[-1] > MAX_ENTRIES:
             raise tokens.error(f"factor {f} needs {sizes[-1]:,} entries; the limit is {MAX_ENTRIES:,}")
-    firsts = []
+    tokens.require(sum(cards) + sum(sizes), count)
+    values = array("d")
     for f, (scope, size) in enumerate(zip(scopes, sizes)):
         if (declared := tokens.integer(f"the size of table {f}")) != size:
             raise tokens.error(f"factor {f} over {scope} needs {size} entries, but declares {declared}")
-        firsts.append(tokens.position)
-        tokens.skip(size, f"table {f}")
-    positions = ranges(np.array(firsts, np.int64), np.array(sizes, np.int64))
-    values = tokens.numbers(positions, "log weight" if log else "weight")
+        tokens.numbers(values, size, "log weight" if log else "weight", f"table {f}")
     tokens.finish(f"the last of {len(scopes)} tables")
-    return Model._from_tables(Shape.of(cards, scopes), values, log)
+    shape, table = Shape.of(cards, scopes), np.array(values)
+    table[table <= LOG_OF_ZERO] = -np.inf
+    if header.upper() == "BAYES":
+        _check_rows(path, shape, np.exp(np.minimum(table, 700)) if log else table)
+    return Model._from_tables(shape, table, log)
 
 
-def read_evidence(path: Path, model: Model) -> Model:
-    """Variables and states are given by position, except that integer names, such as libDAI's labels, are used."""
-    tokens = Tokens(path)
-    if not tokens.left:
-        raise tokens.error("the file is empty (a file that holds no evidence has the single number 0)")
-    # The 2010 form starts with the number of samples. With one sample, only it has an even number of tokens.
-    first = tokens.integer("the number of observed variables")
-    count = tokens.integer("the number of observed variables") if tokens.left % 2 and first == 1 else first
-    if tokens.left != 2 * count:
-        raise tokens.error(
-            f"{count} observed variables need {2 * count} numbers, but {tokens.left} follow "
-            "(a file with several samples of evidence must be split)"
+def _check_rows(path: Path, shape: Shape, weights: Array) -> None:
+    def sums_to_one(table: Array, axis: int) -> bool:
+        return bool(np.abs(table.sum(axis=axis) - 1).max() <= ROW_TOLERANCE)
+
+    tables = [(f, shape.table(weights, f)) for f in np.flatnonzero(shape.arities).tolist()]
+    if wrong := [(f, table) for f, table in tables if not sums_to_one(table, -1)]:
+        turned = all(sums_to_one(table.reshape(table.shape[-1], -1), 0) for _, table in wrong)
+        cause = "They would if the child changed slowest, as pgmpy writes it; in this format it changes fastest. "
+        warn(
+            f"{path}: the rows of {len(wrong):,} conditional tables, first table {wrong[0][0]}, do not sum to 1. "
+            f"{cause * turned}The weights are used as they stand.",
+            UserWarning,
         )
+
+
+def _samples_in(lines: list[list[str]]) -> int:
+    """How many samples the lines hold, if they are a count and then that many samples that each start a line."""
+    if len(lines[0]) > 1 or not all(word.isdecimal() and len(word) < 18 for line in lines for word in line):
+        return 0
+    found = owed = 0
+    for line in lines[1:]:
+        found, owed = (found, owed - len(line)) if owed else (found + 1, 1 + 2 * int(line[0]) - len(line))
+        if owed < 0:
+            return 0
+    return found if found == int(lines[0][0]) and not owed else 0
+
+
+def read_evidence(path: Path, model: Model, limits: Limits) -> Model:
+    """Variables and states are given by position, except that integer names, such as libDAI's labels, are used."""
+    tokens, lines = Tokens(path, limits), Tokens(path, limits).remaining_lines(4 * len(model.variables) + 1000)
+    if not lines:
+        raise tokens.error("the file is empty (a file that holds no evidence has the single number 0)")
+    count, left = tokens.integer("the number of observed variables"), sum(map(len, lines)) - 1
+    if (samples := _samples_in(lines)) > 1:
+        raise tokens.error(f"the file holds {samples} samples of evidence, and must be split into one file for each")
+    # The 2010 form starts with the number of samples. With one sample, only it has an even number of tokens.
+    if left % 2 and count == 1:
+        count, left = tokens.integer("the number of observed variables"), left - 1
+    if left != 2 * count:
+        surplus = f": {left - 2 * count} are surplus, so correct the count or remove them" if left > 2 * count else ""
+        several = " (a file with several samples of evidence must be split)" * (count > 1)
+        raise tokens.error(f"{count} observed variables need {2 * count} numbers, but {left} follow{surplus}{several}")
     numbered = all(type(name) is int for name in model.variables)
     positions = model._index if numbered else {i: i for i in range(len(model.variables))}
     observed: dict[int, int] = {}
@@ -83,5 +124,7 @@ def partition_text(log_z: float) -> str:
     return f"PR\n{log_z / math.log(10)!r}"
 
 
-def state_text(indices: list[int]) -> str:
-    return f"MAP\n{joined([len(indices), *indices])}"
+def states_text(states: Iterable[list[int]], task: str) -> str:
+    """The 2014 competition calls the task MPE, and puts a mark between successive answers."""
+    rows = [joined([len(indices), *indices]) for indices in states]
+    return "MPE\n" + "\n-BEGIN-\n".join(rows) if task == "mpe" else "\n".join(f"MAP\n{row}" for row in rows)

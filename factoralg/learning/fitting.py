@@ -16,10 +16,12 @@ from factoralg.algebra.scalars import to_floats
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
 from factoralg.learning.likelihood import LogLikelihood
 from factoralg.methods.choice import chosen
-from factoralg.methods.records import ESTIMATE, EXACT, as_html, as_text, labelled
+from factoralg.methods.records import ESTIMATE, EXACT, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import load
+from factoralg.text import as_html, as_text
 
 _MAX_STEPS = 200
 
@@ -97,8 +99,7 @@ def _involved(names: list[Name], direction: Array) -> str:
 
 def _require_independent(names: list[Name], polynomials: list[Polynomial]) -> None:
     """Distinct products are linearly independent, so the features are if their coefficients are."""
-    from scipy.sparse import coo_array
-
+    coo_array = load("scipy.sparse").coo_array
     numbers: dict[Any, int] = {}
     cells = [
         (k, numbers.setdefault(term, len(numbers)), v)

@@ -19,6 +19,7 @@ from factoralg.methods.exact import Exact
 from factoralg.methods.truncated import Truncated
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
 
 
 class LogLikelihood:
@@ -35,7 +36,7 @@ class LogLikelihood:
         observed = rows.states[(rows.states != MISSING).any(axis=1)]
         if not len(observed):
             raise InvalidInput("The data has no observed values.")
-        self._model, values = with_features(blank, features)
+        self._model, values = with_features(blank, features, limits)
         self._core, self._limits, self._sources = self._model._core, limits, np.array(values)
         self.values = np.array([self._core.gather(row) for row in values])  # [feature, entry of the core]
         self._states, self._counts = np.unique(observed, axis=0, return_counts=True)
@@ -94,10 +95,9 @@ class LogLikelihood:
 
     def pseudo_likelihood_start(self, scales: Array) -> Array:
         """Logistic regression of each variable on its neighbours, wherever all of them were observed."""
-        from scipy.optimize import minimize
-        from scipy.sparse import coo_array
-        from scipy.special import expit
-
+        minimize = load("scipy.optimize").minimize
+        coo_array = load("scipy.sparse").coo_array
+        expit = load("scipy.special").expit
         shape = self._core.shape
         chosen = np.argsort(-self._counts, kind="stable")[: max(1, 2_000_000 // len(shape.members))]
         states, counts = self._states[chosen].astype(np.int64), self._counts[chosen]

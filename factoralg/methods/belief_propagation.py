@@ -44,11 +44,11 @@ class LoopyBP(Iterative):
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         core = model._core
-        beliefs, log_z, iterations, converged = self.solve(core)
+        beliefs, log_z, iterations, converged = self.solve(core, limits)
         return Inference.of(model, core, beliefs, log_z, ESTIMATE, self, converged=converged, iterations=iterations)
 
-    def solve(self, core: Core) -> tuple[Array, float, int, bool]:
-        graph = RegionGraph.of_factors(core)
+    def solve(self, core: Core, limits: Limits | None = None) -> tuple[Array, float, int, bool]:
+        graph = RegionGraph.of_factors(core, limits)
         done = self._start_in_odds(core, graph) if self.schedule == "parallel" else 0
         more, converged = graph.settle(self.schedule, self.damping, self.tolerance, self.max_iterations - done)
         inner, outer = graph.beliefs()

@@ -7,10 +7,11 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
+from factoralg.algebra.core import Core, is_extreme
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name, names_of
 from factoralg.algebra.polynomial import Polynomial
@@ -18,12 +19,13 @@ from factoralg.algebra.scalars import Scalar
 from factoralg.errors import InvalidInput, require_choice, require_count
 from factoralg.methods.exact import Exact
 from factoralg.methods.gibbs import Chains
-from factoralg.methods.records import ESTIMATE, EXACT, Inference, Marginals, generator
+from factoralg.methods.records import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals, generator
 from factoralg.methods.shrinking_energy import Edge, ShrinkingEnergy
 from factoralg.planning.plan import ContractionPlan
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+from factoralg.text import brief
 
 Ranking = Callable[[Polynomial, Edge], float]
 # The burn-in and the number of Gibbs samples behind each KL ranking.
@@ -31,6 +33,8 @@ _SAMPLED = {"kl": (200, 1000), "kl-thesis": (10, 20)}
 RANKINGS = "potential", "fill-in", *_SAMPLED
 # Deleting the edges of a term in arbitrary order can double the terms each time, so wider ones are split beforehand.
 _MAX_RANKED_DEGREE = 8
+# Python's sets and dicts, for each pair of variables in a term.
+_TERM_BYTES = 700
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -49,6 +53,7 @@ class Reduction(Inference):
         return [*super()._summary(), ("deleted", deleted)]
 
 
+@brief
 @dataclass(frozen=True)
 class EdgeDeletion:
     """Deletes one edge in each clique, widest first, until the width is at most `tau`. It needs a binary model.
@@ -64,6 +69,7 @@ class EdgeDeletion:
     _: KW_ONLY
     order: Sequence[Name] | None = None
     rng: Any = 0
+    needs_tables: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_count("tau", self.tau)
@@ -79,9 +85,18 @@ class EdgeDeletion:
     def infer(self, model: Model, limits: Limits) -> Reduction:
         reduced, exact, energy = self._reduce(model, limits)
         found = exact.infer(reduced, limits)
-        if energy and energy.deleted:
-            marginals, plan = Marginals(model, found.marginals._flat, False), _marked(found.plan, False)
-            found = replace(found, marginals=marginals, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
+        if reduced is not model:
+            assert energy is not None
+            # A table that is turned into terms loses its small entries beside an enormous one.
+            same = not energy.deleted and (model._polynomial is not None or not is_extreme(model._network.logs))
+            flat, turned = found.marginals._flat.reshape(-1, 2).copy(), _turned(model)
+            flat[turned] = flat[turned, ::-1]
+            found = replace(found, marginals=Marginals(model, flat.ravel(), same and found.kind == EXACT))
+            if same:
+                found = replace(found, factor_marginals=FactorMarginals(model, partial(_exact_beliefs, model, limits)))
+            else:
+                plan = _marked(found.plan, False)
+                found = replace(found, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
         return Reduction(
             **vars(replace(found, method=self)),
             deleted_edges=tuple(energy.deleted) if energy else (),
@@ -92,20 +107,29 @@ class EdgeDeletion:
         )
 
     def _reduce(self, model: Model, limits: Limits) -> tuple[Model, Exact, ShrinkingEnergy | None]:
+        if model._polynomial is None:
+            limits.require(_TERM_BYTES * model._expansion[1], "Edge deletion")
+        else:
+            limits.require(
+                _TERM_BYTES * sum(s.size * s.shape[1] for s, _ in model._polynomial._blocks), "Edge deletion"
+            )
         if model.log_potential is None:
             strategy = Exact(order=self.order).strategy(model, tau=self.tau)
             if strategy.width > self.tau:
                 raise InvalidInput("Edge deletion needs binary variables and no zeros. fa.Truncated takes any model.")
             return model, Exact(_strategy=strategy), None
-        states = (-1, 1) if model.log_potential.spins else (0, 1)
-        observed = {model.variables[i]: states[bool(w[1])] for i, w in model._findings.items() if not all(w)}
+        states, turned = (-1, 1) if model.log_potential.spins else (0, 1), _turned(model)
+        findings = {i: weights[::-1] if turned[i] else weights for i, weights in model._findings.items()}
+        observed = {model.variables[i]: states[bool(w[1])] for i, w in findings.items() if not all(w)}
         energy = ShrinkingEnergy(-(model.log_potential.substitute(observed) if observed else model.log_potential))
         energy.split_terms(max(self.tau, _MAX_RANKED_DEGREE))
         order = self._delete(energy, self._given_order(model, energy), limits)
-        if not energy.deleted and (model._polynomial or model._network.shape.bits.max(initial=0) <= self.tau):
+        if not energy.deleted and (model._polynomial or Exact(order=order).strategy(model).width <= self.tau):
+            model._require_fit(limits)
             return model, Exact(order=order), energy
         reduced = Model.from_energy(energy.current(), variables=model.variables)
-        return reduced._with_findings(model._findings), Exact(order=order), energy
+        reduced._require_fit(limits)
+        return reduced._with_findings(findings), Exact(order=order), energy
 
     def _given_order(self, model: Model, energy: ShrinkingEnergy) -> list[Name] | None:
         if self.order is None:
@@ -152,6 +176,16 @@ class EdgeDeletion:
             draws = _gibbs_draws(energy.current(), *_SAMPLED[ranking], generator(self.rng), limits)
             measure = partial(energy.divergence, draws=draws, normalised=ranking == "kl")
         return None if ranking == "fill-in" else lambda edge: energy.scored(frozenset(edge), measure)
+
+
+def _turned(model: Model) -> Array:
+    """Marks the variables whose states run the other way in the model's polynomial."""
+    names = model._reversed(bool(model.log_potential is not None and model.log_potential.spins))
+    return np.array([name in names for name in model.variables], bool)
+
+
+def _exact_beliefs(model: Model, limits: Limits) -> tuple[Core, Array]:
+    return model._core, Exact().runner(model, limits).beliefs(model._core.logs)[1]
 
 
 def _checked(score: Any) -> float:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable
-from dataclasses import KW_ONLY, dataclass
+from dataclasses import KW_ONLY, dataclass, replace
 from fractions import Fraction
 from functools import cache, partial
 from typing import Any
@@ -21,7 +21,6 @@ from factoralg.methods.choice import chosen, log_z_bounds, pinned
 from factoralg.methods.exact import Exact
 from factoralg.methods.records import Bounds, rounding_margin
 from factoralg.methods.two_sided import share_bounds
-from factoralg.planning.budget import MAX_SECONDS
 from factoralg.planning.search import SECOND, Strategy
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
@@ -29,11 +28,12 @@ from factoralg.runtime.limits import Limits, format_bytes
 MAX_SUMS = 1 << 16
 
 
-def require_affordable(strategy: Strategy, length: int, limits: Limits, advice: str) -> None:
+def require_affordable(strategy: Strategy, length: int, method: Exact, limits: Limits, advice: str) -> None:
     """For an elimination that carries a vector of this length with every entry."""
     elimination = strategy.elimination
+    allowed = math.inf if method.max_seconds is None else method.max_seconds
     peak = 40 * (length + 1) << elimination.width
-    if peak > limits.memory or elimination.log_entries + math.log2(10 * length) > math.log2(MAX_SECONDS * SECOND):
+    if peak > limits.memory or elimination.log_entries + math.log2(10 * length) > math.log2(allowed * SECOND + 1):
         raise TooExpensive(
             f"This needs width {elimination.width} and {format_bytes(peak)}. {advice}", elimination.width, peak
         )
@@ -45,7 +45,7 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
     scale = _denominator(event)
     if scale is None:
         raise InvalidInput(f"The exact probability of a threshold needs small integer weights. {advice}")
-    model, [values] = with_features(model, [event.polynomial * scale])
+    model, [values] = with_features(model, [event.polynomial * scale], limits)
     core = model._core
     values, offsets = np.rint(core.gather(values)).astype(np.int64), core.shape.offsets
     tops = reduce_runs(np.maximum, values, offsets)
@@ -62,8 +62,8 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
         raise InvalidInput(f"The exact probability of a threshold needs small integer weights. {advice}")
     if tau is not None and strategy.elimination.width > tau:
         raise TooExpensive(f"The probability of a threshold is exact only, and needs tau={strategy.width}. {advice}")
-    require_affordable(strategy, max(length, 1), limits, advice)
-    Exact(_strategy=strategy).runner(model, limits).beliefs(core.logs)  # raises if Z = 0
+    require_affordable(strategy, max(length, 1), method, limits, advice)
+    replace(method, _strategy=strategy).runner(model, limits).beliefs(core.logs)  # raises if Z = 0
     if length < 1:
         return 0.0
 
@@ -105,7 +105,7 @@ class Chernoff:
         return log_z_bounds(chosen(self.tau, None, self.inner), model, limits)
 
     def threshold_bounds(self, model: Model, event: AtLeast, limits: Limits) -> Bounds:
-        model, [values] = with_features(model, [event.polynomial])
+        model, [values] = with_features(model, [event.polynomial], limits)
         network, core, method = model._network, model._core, pinned(chosen(self.tau, None, self.inner), model)
         whole, threshold = log_z_bounds(method, model, limits), to_floats(event.threshold).item()
         slack = 1e-15 * (np.abs(values).sum() + abs(threshold))  # what rounding may have done to the sum

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.core import is_extreme
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name, names_of
 from factoralg.algebra.network import Network, Shape
@@ -22,8 +23,10 @@ from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.search import SECOND, Strategy, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.text import brief
 
 
+@brief
 @dataclass(frozen=True, kw_only=True)
 class Exact:
     """The junction tree, compiled to einsum steps.
@@ -47,21 +50,26 @@ class Exact:
         if self.max_seconds not in (None, math.inf):
             require_range("max_seconds", self.max_seconds, 0)
 
-    def strategy(self, model: Model, shape: Shape | None = None, tau: int | None = None) -> Strategy:
-        """For the model's core, or for another shape over the core's variables."""
-        shape = shape or model._core.shape
+    def strategy(self, model: Model, tau: int | None = None) -> Strategy:
+        shape = model._core.shape
         if self._strategy is not None and self._strategy.shape.same_as(shape):
             return self._strategy
+        return self.strategy_over(model, shape, model._core.variables, tau)
+
+    def strategy_over(self, model: Model, shape: Shape, positions: Array, tau: int | None = None) -> Strategy:
+        """For a shape whose variables are those at these positions in the model."""
         if self.order is None:
             return search(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
         ranks = np.full(len(model.variables), -1)
         ranks[model._positions(self.order)] = np.arange(len(self.order))
-        for i in model._core.variables[ranks[model._core.variables] < 0][:1]:
+        for i in positions[ranks[positions] < 0][:1]:
             raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
-        return Strategy.given(shape, np.argsort(ranks[model._core.variables]))
+        return Strategy.given(shape, np.argsort(ranks[positions]))
 
-    def runner(self, model: Model, limits: Limits, shape: Shape | None = None, repeats: int = 1) -> Runner:
-        strategy, names = self.strategy(model, shape), core_names(model)
+    def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
+        return self.runner_of(self.strategy(model), limits, core_names(model), repeats)
+
+    def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
         if self.client is None:
             return Runner(fitted_plan(strategy, names, limits.memory, self.max_seconds), limits, self.executor, repeats)
         slots, memory = cluster_capacity(self.client, limits)
@@ -86,10 +94,8 @@ class Exact:
     def state_bounds(self, model: Model, limits: Limits) -> Bounds:
         """On the probability of each of the core's states."""
         core = model._core
-        beliefs, margin = (
-            self.runner(model, limits).beliefs(core.logs)[1][: core.unary_count],
-            2 * rounding_margin(core),
-        )
+        beliefs = self.runner(model, limits).beliefs(core.logs)[1][: core.unary_count]
+        margin = 2 * rounding_margin(core)
         return Bounds(beliefs * math.exp(-margin), (beliefs + 1e-300) * math.exp(min(margin, 700)))
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:

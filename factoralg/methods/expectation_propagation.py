@@ -19,6 +19,8 @@ from factoralg.runtime.progress import report
 
 # Log beliefs are cut off here, so that their differences stay finite.
 _LEAST = -500.0
+# Measured: a copied table with its part of the plan.
+_COPY_BYTES = 1500
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,9 +34,10 @@ class ExpectationPropagation(Iterative):
     def infer(self, model: Model, limits: Limits) -> Inference:
         core = model._core
         shape, count = core.shape, len(core.variables)
+        limits.require(200 * core.links, "Expectation propagation")
         kept = np.concatenate([np.ones(count, bool), forest(core.couplings.shape, spans(core.couplings)), [True]])
         tree_entries, site_entries = (shape.entries_of(np.flatnonzero(marks)) for marks in (kept, ~kept))
-        copies, origins, counts = _subtrees(shape, kept)
+        copies, origins, counts = _subtrees(shape, kept, limits)
         tree, tilted = (solver(part, limits, 50) for part in (shape.select(np.flatnonzero(kept)), copies))
         sites, beliefs, change, done = np.zeros(len(origins)), np.zeros(len(core.logs)), np.inf, 0
         while done < self.max_iterations and change >= self.tolerance:
@@ -53,7 +56,7 @@ class ExpectationPropagation(Iterative):
         )
 
 
-def _subtrees(shape: Shape, kept: Array) -> tuple[Shape, Array, Array]:
+def _subtrees(shape: Shape, kept: Array, limits: Limits) -> tuple[Shape, Array, Array]:
     """One network with a separate copy of each site's subtree, then the sites themselves, then a constant.
 
     For each entry of the copies, also the entry that it copies and its power in the subtree's distribution.
@@ -87,6 +90,7 @@ def _subtrees(shape: Shape, kept: Array) -> tuple[Shape, Array, Array]:
         sources += members + sorted(factors)
         powers += [1 - degrees[v] for v in members] + [1] * len(factors)
         copied += [[numbers[v] for v in scopes[factor]] for factor in members + sorted(factors)]
+        limits.require(_COPY_BYTES * len(copied), "Expectation propagation")
         site_scopes.append([numbers[v] for v in scopes[site]])
     copies = Shape.of(cards, [*copied, *site_scopes, ()])
     return (

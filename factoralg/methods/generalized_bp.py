@@ -20,11 +20,15 @@ from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+from factoralg.text import brief
 
 Region = frozenset[int]
 _MAX_REGIONS, _MAX_CYCLE_ENTRIES = 200_000, 1 << 12
+# Measured: the regions are found in Python's sets.
+_LINK_BYTES = 400
 
 
+@brief
 @dataclass(frozen=True, kw_only=True)
 class GeneralizedBP(Iterative):
     """The outer regions are the factors and either `regions` or, by default, the chordless cycles of length 3 and 4.
@@ -44,6 +48,7 @@ class GeneralizedBP(Iterative):
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         core = model._core
+        limits.require(_LINK_BYTES * core.links, "Generalised BP")
         shape, scopes = core.shape, core.shape.scopes()[:-1]
         numbers = {position: v for v, position in enumerate(core.variables.tolist())}
         given = [[numbers[i] for i in model._positions(region) if i in numbers] for region in self.regions or ()]
@@ -56,8 +61,8 @@ class GeneralizedBP(Iterative):
             for outer in _containing(holders, inner):
                 contained[outer].append(number)
         outer_shape, inner_shape = (Shape.of(shape.cards, map(sorted, regions)) for regions in (outers, inners))
-        if (needed := 64 * np.exp2(outer_shape.bits) @ [1 + len(part) for part in contained]) > limits.memory:
-            raise TooExpensive(f"These regions need {needed:.3g} bytes, which is beyond the memory limit.")
+        links = np.exp2(outer_shape.bits) @ [1 + len(part) for part in contained]
+        limits.require(_LINK_BYTES * core.links + 64 * links, "Generalised BP on these regions")
 
         def states(outer: int, scope: Iterable[int]) -> Array:
             members = sorted(outers[outer])

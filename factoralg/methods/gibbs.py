@@ -93,6 +93,7 @@ class Chains:
     """Independent chains on a core. `sweeps` is about how many each will do."""
 
     def __init__(self, core: Core, count: int, rng: np.random.Generator, limits: Limits, sweeps: int) -> None:
+        limits.require(80 * core.links + 40 * (_BATCHES + 2) * count * core.unary_count, "Gibbs sampling")
         self._core, self._rng, self._limits, self._sites = core, rng, limits, Sites.of(core)
         self._done, self._sweeps, self._lookup = 0, sweeps, None
         self.states = _spread_starts(core, count, rng, limits)

@@ -7,10 +7,14 @@ import numpy as np
 from factoralg.algebra.model import Model
 from factoralg.algebra.network import owners_of, reduce_runs, spread, starts_of
 from factoralg.errors import FactorAlgError
-from factoralg.methods.local_search import decoded
+from factoralg.methods.local_search import decoded, repaired, tamed
 from factoralg.methods.max_product import dual_bound
 from factoralg.methods.records import MostProbable
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
+
+# Measured, with HiGHS's own copies and factorisation.
+_LINK_BYTES = 1200
 
 
 @dataclass(frozen=True)
@@ -21,10 +25,10 @@ class LinearRelaxation:
     """
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        from scipy.optimize import linprog
-        from scipy.sparse import coo_array
-
-        core = model._core
+        linprog = load("scipy.optimize").linprog
+        coo_array = load("scipy.sparse").coo_array
+        core = tamed(model._core)
+        limits.require(_LINK_BYTES * core.links, "The linear relaxation")
         shape, states, count = core.couplings.shape, core.unary_count, len(core.variables)
         if not count:
             return MostProbable.of(model, core.variables, None)
@@ -51,4 +55,6 @@ class LinearRelaxation:
                 f"The linear relaxation has no solution, which usually means that Z = 0: {found.message}"
             )
         state = decoded(core, np.where(allowed, np.log(np.maximum(found.x, 1e-9)), -np.inf))
-        return MostProbable.of(model, state, dual_bound(core, scale * found.eqlin.marginals[:ties]))
+        return MostProbable.of(
+            model, repaired(core, state), dual_bound(core, scale * found.eqlin.marginals[:ties]), core
+        )

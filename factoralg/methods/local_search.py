@@ -1,10 +1,14 @@
 """Ways to improve one state of a core: annealing, and exact solutions of narrow blocks."""
 
+from contextlib import suppress
+from dataclasses import replace
+
 import numpy as np
 
-from factoralg.algebra.core import Core, clamped, reduce
-from factoralg.algebra.network import Network, reduce_runs, run_argmax
+from factoralg.algebra.core import EXTREME, Core, clamped, is_extreme, reduce
+from factoralg.algebra.network import Network, reduce_runs, run_argmax, spread
 from factoralg.errors import ImpossibleEvidence
+from factoralg.execution.constraints import satisfying_state
 from factoralg.execution.sweeps import Sites, decode_greedily, sweep_factors
 from factoralg.methods.exact import best_of
 from factoralg.planning.elimination import Graph
@@ -13,6 +17,9 @@ from factoralg.planning.search import Strategy
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+
+# Visits of table entries, a few seconds' worth, before the search for a possible state gives up.
+SEARCH_WORK = 5e8
 
 
 def spans(network: Network) -> Array:
@@ -87,3 +94,28 @@ def decoded(core: Core, scores: Array) -> Array:
     # Breadth first from one variable: on a tree, no variable then has two decided neighbours.
     order = sweep(Graph.of(shape), 0, from_side=False)
     return decode_greedily.sized(20 * len(scores))(Sites.of(Network(shape, scores)), layout, order)
+
+
+def repaired(core: Core, state: Array, work: float = SEARCH_WORK) -> Array:
+    """The state itself if it is possible or no possible one is found, and otherwise a possible one near it."""
+    if core.log_weight(state) > -np.inf:
+        return state
+    found = satisfying_state(core, clamped(core.shape, state, state >= 0), work)
+    return state if found is None else found
+
+
+def tamed(core: Core) -> Core:
+    """The core with enormous penalties, which ruin every approximation, raised as far as floats cannot tell.
+
+    Given a state that avoids them, all that pay one together weigh under e^-800 of it, before and after.
+    """
+    if not is_extreme(core.logs[:-1]):
+        return core
+    tops = spread(reduce_runs(np.maximum, core.logs, core.shape.offsets), core.shape.offsets)
+    losses = tops - core.logs
+    avoided = Network(core.shape, np.where(losses > EXTREME, -np.inf, -losses))
+    with suppress(ImpossibleEvidence):
+        if (state := satisfying_state(avoided, avoided.logs[: core.unary_count], SEARCH_WORK / 10)) is not None:
+            most = 800 + np.log(core.shape.cards).sum() - avoided.log_weight(state)
+            return replace(core, logs=np.where((losses > most) & (losses < np.inf), tops - most, core.logs))
+    return core

@@ -8,7 +8,7 @@ from factoralg.algebra.core import Core
 from factoralg.algebra.model import Model
 from factoralg.algebra.network import Network, reduce_runs, spread, starts_of
 from factoralg.errors import require_count, require_range
-from factoralg.methods.local_search import decoded
+from factoralg.methods.local_search import decoded, repaired, tamed
 from factoralg.methods.records import MostProbable, rounding_margin
 from factoralg.methods.regions import RegionGraph
 from factoralg.runtime.jit import Array
@@ -31,11 +31,13 @@ class TreeReweightedMaxProduct:
         require_count("max_iterations", self.max_iterations)
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        return MostProbable.of(model, *self.solve(model._core)[:2])
+        core = tamed(model._core)
+        state, bound, _ = self.solve(core, limits)
+        return MostProbable.of(model, repaired(core, state), bound, core)
 
-    def solve(self, core: Core) -> tuple[Array, float, Array]:
+    def solve(self, core: Core, limits: Limits) -> tuple[Array, float, Array]:
         """A state, the bound, and for each variable's state a bound on all that have it."""
-        graph = RegionGraph.of_factors(core, entropic=False)
+        graph = RegionGraph.of_factors(core, limits, entropic=False)
         shape = graph.linked
         # A variable shares what it has heard among the factors that reach further in the direction of the sweep.
         onward = [

@@ -21,11 +21,15 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
 
+# Measured: the pairs of pieces and entries, and the temporaries that sort them.
+_LINK_BYTES = 200
+
 
 class BlockProduct:
     """A distribution over each block. A *piece* is the part of a factor's scope that lies in one block."""
 
     def __init__(self, core: Core, blocks: list[Array], limits: Limits) -> None:
+        limits.require(_LINK_BYTES * core.links, "Mean field")
         self.core, shape = core, core.shape
         homes, ranks = np.zeros((2, len(shape.cards)), np.int64)
         for number, block in enumerate(blocks):
@@ -107,6 +111,7 @@ class BlockProduct:
 
 def independent_sets(core: Core, limits: Limits) -> BlockProduct:
     """Plain mean field. Variables that share no factor are updated at once."""
+    limits.require(_LINK_BYTES * core.links, "Mean field")
     return BlockProduct(core, narrow_blocks(Graph.of(core.shape), np.arange(len(core.variables)), 0), limits)
 
 
@@ -164,6 +169,7 @@ class StructuredMeanField(MeanField):
         object.__setattr__(self, "tau", tau)
 
     def solve(self, core: Core, limits: Limits, starts: list[Array] | None = None) -> tuple[float, Array, int, bool]:
+        limits.require(2 * _LINK_BYTES * core.links, "Structured mean field")
         elimination = search(core.shape, tau=self.tau).elimination
         product = BlockProduct(core, narrow_blocks(elimination.graph, elimination.order, self.tau), limits)
         if starts is None:

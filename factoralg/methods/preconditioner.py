@@ -13,6 +13,7 @@ from factoralg.methods.records import UPPER_BOUND, Bounds, Inference, rounding_m
 from factoralg.planning.subgraphs import forest
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
 
 MAX_VARIABLES = 3000  # the eigenproblem is dense
 
@@ -33,14 +34,14 @@ class Preconditioner:
         return Inference.of(model, model._core, beliefs, bounds.upper, UPPER_BOUND, self)
 
     def _solve(self, model: Model, limits: Limits) -> tuple[Bounds, Array]:
-        from scipy.linalg import eigvalsh
-
+        eigvalsh = load("scipy.linalg").eigvalsh
         core = model._core
         shape, count = core.couplings.shape, len(core.variables)
         if (shape.cards != 2).any() or (shape.arities != 2).any() or np.isinf(core.logs).any():
             raise InvalidInput("Preconditioner bounds need binary variables, and factors of at most two without zeros.")
         if count > MAX_VARIABLES:
             raise TooExpensive(f"Preconditioner bounds take at most {MAX_VARIABLES:,} variables, not {count:,}.")
+        limits.require(64 * count**2 + 200 * core.links, "The preconditioner's eigenproblem")
         tables, unaries = core.couplings.logs.reshape(-1, 4), core.logs[: 2 * count].reshape(-1, 2)
         spins = tables @ np.array([[-1, -1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1]]).T / 4
         fields = unaries @ [-0.5, 0.5] + np.bincount(shape.members, spins[:, :2].ravel(), count)

@@ -8,13 +8,14 @@ from factoralg.algebra.core import Core
 from factoralg.algebra.model import Model
 from factoralg.algebra.network import reduce_runs, softmax, spread
 from factoralg.errors import InvalidInput, require_count
-from factoralg.methods.local_search import spans
+from factoralg.methods.local_search import repaired, spans, tamed
 from factoralg.methods.max_product import dual_bound
 from factoralg.methods.mean_field import independent_sets, starting_marginals
 from factoralg.methods.records import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import load
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,7 +33,7 @@ class QuadraticRelaxation:
         require_count("max_iterations", self.max_iterations)
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = model._core
+        core = tamed(model._core)
         product, bound = (
             independent_sets(core, limits),
             dual_bound(core, np.zeros(len(core.couplings.shape.slot_states))),
@@ -46,12 +47,11 @@ class QuadraticRelaxation:
             product.start(starting_marginals(core, limits)[0])
             for beta in np.geomspace(0.3, 300, min(self.max_iterations, 100)):
                 product.sweep(beta / scale)
-        return MostProbable.of(model, product.rounded(), bound)
+        return MostProbable.of(model, repaired(core, product.rounded()), bound, core)
 
     def _concave(self, core: Core) -> tuple[Array, float]:
         """Adds d·(μ - μ²)/2, which is 0 at every state. Concavity makes the tangent at any μ an upper bound."""
-        from scipy.sparse import coo_array
-
+        coo_array = load("scipy.sparse").coo_array
         shape, starts, count = core.couplings.shape, core.shape.state_starts, core.unary_count
         if (shape.arities > 2).any() or np.isinf(core.logs).any():
             raise InvalidInput("The convex relaxation needs factors of at most two variables, without zeros.")

@@ -11,20 +11,24 @@ import numpy as np
 
 from factoralg.algebra.core import clamped
 from factoralg.algebra.model import Model
-from factoralg.algebra.network import Network, Shape, owners_of
+from factoralg.algebra.network import Shape, owners_of
 from factoralg.errors import TooExpensive
 from factoralg.execution.semirings import LOG, MAX
-from factoralg.methods.exact import Exact, best_of, solver
-from factoralg.methods.records import MostProbable, rounding_margin
-from factoralg.planning.search import search
+from factoralg.methods.exact import Exact
+from factoralg.methods.records import MostProbable, weight_tolerance
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import load
+from factoralg.text import BriefDict, BriefList
 
 
 def k_best(model: Model, count: int, method: Exact, limits: Limits) -> list[MostProbable]:
     """Splits the states into cells whose best is known. A cell's max-marginals point to its second best."""
-    core, runner = model._core, method.runner(model, limits, repeats=3 * count)
+    core = model._core
+    most = min(count, 2.0 ** min(np.log2(core.shape.cards).sum(), 60))
+    limits.require(most * (80 * len(model.variables) + 2 * core.unary_count + 1000), f"A list of {count:,} states")
+    runner = method.runner(model, limits, repeats=3 * count)
     owners, everything = owners_of(core.shape.state_starts), np.ones(len(core.variables), bool)
     cells: list[tuple[float, int, Array, Array, int]] = []
     numbers = itertools.count()
@@ -49,15 +53,14 @@ def k_best(model: Model, count: int, method: Exact, limits: Limits) -> list[Most
         add_cell(inside, states[-1])
         add_cell(forbidden | chosen, best)
     found = sorted((MostProbable.of(model, state, None) for state in states), key=lambda one: -one.log_weight)
-    top, margin = found[0].log_weight, rounding_margin(core)
-    return [replace(one, upper_bound=top, optimal=top - one.log_weight <= margin) for one in found]
+    top, margin = found[0].log_weight, weight_tolerance(core, states[0])
+    return BriefList(replace(one, upper_bound=top, optimal=top - one.log_weight <= margin) for one in found)
 
 
 def marginal_best(model: Model, positions: list[int], method: Exact, limits: Limits, tau: int | None) -> MostProbable:
     """Each connected set of summed variables leaves one table over its chosen neighbours. Those are then maximised."""
-    from scipy.sparse import coo_array
-    from scipy.sparse.csgraph import connected_components
-
+    coo_array = load("scipy.sparse").coo_array
+    connected_components = load("scipy.sparse.csgraph").connected_components
     core = model._core
     shape, count, chosen = core.shape, len(core.variables), np.isin(core.variables, positions)
     summed = ~chosen[shape.members]
@@ -89,15 +92,16 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     )
     left = shape.select(np.flatnonzero(~inside)).extended(Shape(shape.cards, tables.starts, originals[tables.members]))
     left = Shape(shape.cards[chosen], left.starts, (np.cumsum(chosen) - 1)[left.members])
-    strategies = search(whole), search(left)
+    strategies = [
+        method.strategy_over(model, part, core.variables[own]) for part, own in ((whole, originals), (left, chosen))
+    ]
     if tau is not None and (width := max(strategy.width for strategy in strategies)) > tau:
         raise TooExpensive(f"Marginal MAP is exact only, and needs tau={width} here.", width, tau=width)
-    sums = solver(whole, limits, strategy=strategies[0]).beliefs(logs, LOG)[1][len(logs) - tables.offsets[-1] :]
+    sums = method.runner_of(strategies[0], limits).beliefs(logs, LOG)[1][len(logs) - tables.offsets[-1] :]
     state = np.zeros(count, np.int64)
-    state[chosen] = best_of(
-        Network(left, np.append(core.select(np.flatnonzero(~inside)).logs, sums)), limits, strategies[1]
-    )[1]
+    logs = np.append(core.select(np.flatnonzero(~inside)).logs, sums)
+    state[chosen] = method.runner_of(strategies[1], limits).states(logs, MAX)[1][0]
     indices = core.source_state(state)
-    labels = {model.variables[i]: model._labels_at(i)[indices[i]] for i in positions}
+    labels = BriefDict((model.variables[i], model._labels_at(i)[indices[i]]) for i in positions)
     log_weight = method.log_partition(model.condition(labels), limits)
     return MostProbable(labels, log_weight, -log_weight, log_weight, True)

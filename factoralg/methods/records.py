@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from functools import cached_property
-from html import escape
-from itertools import islice, zip_longest
+from itertools import islice
 from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.core import Core
+from factoralg.algebra.core import Core, is_extreme
 from factoralg.algebra.model import Model
 from factoralg.algebra.names import Name, names_of
-from factoralg.algebra.network import Network, normalized, owners_of, starts_of
+from factoralg.algebra.network import Network, expected, normalized, owners_of, spread, starts_of
 from factoralg.algebra.scalars import log_sum
-from factoralg.errors import ImpossibleEvidence, InvalidInput, optional, unknown
+from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
 from factoralg.planning.plan import Plan
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached, load
+from factoralg.text import BriefDict, as_html, as_text, brief
 
 EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
 _SHOWN = 12
@@ -31,7 +31,7 @@ class Marginals(Mapping[Name, Array]):
     def __init__(self, model: Model, flat: Array, exact: bool) -> None:
         self._model, self._flat, self.exact = model, flat, exact
 
-    @cached_property
+    @cached
     def _starts(self) -> Array:
         return starts_of(self._model._cards)
 
@@ -61,7 +61,7 @@ class Marginals(Mapping[Name, Array]):
 
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each variable and a column for each state label; NaN where it has none."""
-        pandas = optional("pandas")
+        pandas = load("pandas")
         if self._flat.ndim > 1:
             raise InvalidInput("These marginals are for many rows of evidence. Take one row of the batch first.")
         rows = [dict(zip(self._model.states[name], self[name])) for name in self]
@@ -88,14 +88,27 @@ class Marginals(Mapping[Name, Array]):
 class FactorMarginals(Sequence[Array]):
     """The joint probabilities of each of `model.factors`, by position or by scope."""
 
-    def __init__(self, model: Model, core: Core, beliefs: Array) -> None:
-        self._model, self._core, self._beliefs = model, core, beliefs
+    def __init__(self, model: Model, source: tuple[Core, Array] | Callable[[], tuple[Core, Array]]) -> None:
+        """From a core and beliefs about its entries, which may be left to compute when they are first asked for."""
+        self._model, self._source = model, source
 
-    @cached_property
+    @cached
+    def _found(self) -> tuple[Core, Array]:
+        return self._source() if callable(self._source) else self._source
+
+    @property
+    def _core(self) -> Core:
+        return self._found[0]
+
+    @property
+    def _beliefs(self) -> Array:
+        return self._found[1]
+
+    @cached
     def _flat(self) -> Array:
         return self._core.entry_marginals(self._beliefs)
 
-    @cached_property
+    @cached
     def _by_scope(self) -> dict[frozenset[int], int]:
         return {frozenset(scope): f for f, scope in enumerate(self._core.source.scopes())}
 
@@ -140,9 +153,9 @@ class Inference:
         cls, model: Model, core: Core, beliefs: Array, log_z: float | None, kind: str, method: Any, **details: Any
     ) -> Any:
         """From beliefs about the core's entries, or about its states alone."""
-        factors = FactorMarginals(model, core, beliefs) if len(beliefs) == len(core.logs) else None
+        factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
         if kind == EXACT:
-            details["error"] = 0.0
+            kind, details["error"] = rounded_kind(rounding_doubt(model, core, beliefs))
         marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
         return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
 
@@ -179,10 +192,16 @@ class Approximation(float):
         return str(float(self))
 
 
+def rounded_kind(doubt: float) -> tuple[str, float]:
+    """The kind and error of an exact method's answer, which is not exact if floats could not hold it."""
+    return (EXACT, 0.0) if doubt < 1e-9 else (ESTIMATE, min(doubt, 1.0))
+
+
 def labelled(value: float, kind: str) -> float:
     return float(value) if kind == EXACT else Approximation(value, kind)
 
 
+@brief
 @dataclass(frozen=True)
 class Bounds:
     """The true value lies between `lower` and `upper`. For a marginal they are arrays over the states."""
@@ -198,6 +217,7 @@ class Bounds:
         return Bounds(*(side if side.ndim else float(side) for side in sides))
 
 
+@brief
 @dataclass(frozen=True)
 class MostProbable:
     """A state, its log weight, and a bound that no state exceeds. `optimal` is true only where that is proven.
@@ -212,10 +232,12 @@ class MostProbable:
     optimal: bool
 
     @staticmethod
-    def of(model: Model, state: Array, upper_bound: float | None) -> MostProbable:
-        """From a state of the core. The bound is None where the state is known to be the best."""
+    def of(model: Model, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
+        """From a state of the core. The bound, found on `core`, is None where the state is known to be the best."""
         indices = model._core.source_state(state)
-        labels = {name: model._labels_at(i)[k] for i, (name, k) in enumerate(zip(model.variables, indices.tolist()))}
+        labels = BriefDict(
+            (name, model._labels_at(i)[k]) for i, (name, k) in enumerate(zip(model.variables, indices.tolist()))
+        )
         log_weight = float(model._log_weights(indices))
         energy = -log_weight
         if model._is_energy and model._polynomial is not None:
@@ -225,11 +247,12 @@ class MostProbable:
             return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
         if upper_bound == -math.inf:
             raise ImpossibleEvidence
-        margin = rounding_margin(model._core)
-        if (model._core.logs == np.rint(model._core.logs)).all():
-            upper_bound = float(np.floor(upper_bound + margin))  # every log weight is a whole number
-        proven = log_weight > -math.inf and upper_bound - log_weight <= margin
-        return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound + margin, log_weight), bool(proven))
+        core = core or model._core
+        upper_bound += rounding_margin(core)
+        if (core.logs == np.rint(core.logs)).all():
+            upper_bound = float(np.floor(upper_bound))  # every log weight is a whole number
+        proven = log_weight > -math.inf and upper_bound - log_weight <= weight_tolerance(core, state)
+        return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound, log_weight), bool(proven))
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -294,6 +317,19 @@ def valid_beliefs(core: Core, beliefs: Array) -> Array:
     return normalized((np.maximum(beliefs, 0) + 1e-300) * (core.logs > -np.inf), core.shape.offsets)
 
 
+def weight_tolerance(core: Network, state: Array) -> float:
+    """Log weights this near the state's count as equal to it. A penalty that the state avoids has no say."""
+    own = np.abs(core.logs[core.shape.entries_at(state)][:-1]).sum()
+    return float(min(2 * rounding_margin(core), 1e-12 * (own + core.shape.count))) if own < np.inf else 0.0
+
+
+def rounding_doubt(model: Model, core: Core, beliefs: Array) -> float:
+    """How far rounding may have moved a marginal, where the likely states cannot avoid an enormous penalty."""
+    if not is_extreme(logs := model._network.logs):
+        return 0.0
+    return 4e-16 * expected(core.entry_marginals(beliefs), spread(core.tops(logs), core.source.offsets) - logs)
+
+
 def rounding_margin(core: Network) -> float:
     """More than the rounding error of a log weight or log Z that was summed from this network."""
     sizes = np.maximum.reduceat(np.abs(np.where(core.logs > -np.inf, core.logs, 0)), core.shape.offsets[:-1])
@@ -305,21 +341,6 @@ def generator(rng: Any) -> np.random.Generator:
         return np.random.default_rng(rng)
     except (TypeError, ValueError):
         raise InvalidInput(f"rng must be a seed of 0 or more, a NumPy Generator or None, not {rng!r}.") from None
-
-
-def as_text(title: str, lines: list[tuple[str, str]]) -> str:
-    width = max((len(key) for key, _ in lines), default=0)
-    return "\n".join([title, *(f"  {key:<{width}}  {value}" for key, value in lines)])
-
-
-def as_columns(rows: Sequence[Sequence[str]]) -> str:
-    widths = [max(map(len, column)) for column in zip_longest(*rows, fillvalue="")]
-    return "\n".join("  ".join(map(str.ljust, row, widths)).rstrip() for row in rows)
-
-
-def as_html(title: str, lines: Sequence[Sequence[str]]) -> str:
-    rows = "".join(f"<tr>{''.join(f'<td>{escape(text)}</td>' for text in line)}</tr>" for line in lines)
-    return f"<table><caption>{escape(title)}</caption>{rows}</table>"
 
 
 def log_range(logs: Array) -> float:

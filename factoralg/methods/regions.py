@@ -11,7 +11,11 @@ from factoralg.errors import ImpossibleEvidence
 from factoralg.execution.messages import Links, residual_sweeps, sweep
 from factoralg.methods.records import log_range
 from factoralg.runtime.jit import INTERPRETED_WORK, Array, Kernel
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
+
+# Measured: the index arrays, the messages and the temporaries that build them.
+LINK_BYTES = 130
 
 
 class RegionGraph:
@@ -53,8 +57,15 @@ class RegionGraph:
         self._compiled = 300 * len(states) > INTERPRETED_WORK
 
     @staticmethod
-    def of_factors(core: Core, counts: Array | None = None, *, entropic: bool = True) -> RegionGraph:
-        """The factor graph. Unless it is `entropic`, every variable's counting number is 1."""
+    def of_factors(
+        core: Core, limits: Limits | None, counts: Array | None = None, *, entropic: bool = True
+    ) -> RegionGraph:
+        """The factor graph. Unless it is `entropic`, every variable's counting number is 1.
+
+        There are no `limits` where the caller has already counted the memory.
+        """
+        if limits:
+            limits.require(LINK_BYTES * core.links, "Message passing")
         couplings = core.couplings
         shape = couplings.shape
         counts = np.ones(shape.count) if counts is None else counts

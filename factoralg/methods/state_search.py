@@ -14,7 +14,7 @@ from factoralg.execution.tape import GREEDY_FIRST, INDEPENDENT
 from factoralg.execution.truncation import Truncation
 from factoralg.execution.weighing import log_weights
 from factoralg.methods.exact import best_of
-from factoralg.methods.local_search import annealed, best_in_block, spans
+from factoralg.methods.local_search import annealed, best_in_block, repaired, spans
 from factoralg.methods.max_product import TreeReweightedMaxProduct
 from factoralg.methods.recentring import Recentring
 from factoralg.methods.records import rounding_margin, valid_beliefs
@@ -89,7 +89,7 @@ class StateSearch:
 
 def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
     core, search, truncation = run.core, StateSearch(run, limits), run.truncation
-    state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core)
+    state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core, limits)
     search.consider(state)
 
     def settled() -> bool:
@@ -118,6 +118,8 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
             search.decode()
     if not settled() and run.left > 1:
         search.solve_blocks(4)
+    if search.log_weight == -math.inf:
+        search.consider(repaired(core, search.state))
     return search.state, upper
 
 
@@ -134,5 +136,5 @@ def possible_states(core: Core, limits: Limits) -> Array:
             found.append(states[:, log_weights(core, states) > -np.inf].T)
         if len(rows := np.concatenate(found)):
             return rows.astype(np.int64)
-    state = annealed(core, states[:, 0], 1000, rng, 3.0)[None]
+    state = repaired(core, annealed(core, states[:, 0], 1000, rng, 3.0))[None]
     return state[core.log_weight(state) > -np.inf]

@@ -13,7 +13,7 @@ from factoralg.methods.exact import solver
 from factoralg.methods.local_search import spans
 from factoralg.methods.max_product import shifted
 from factoralg.methods.records import UPPER_BOUND, Inference, rounding_margin
-from factoralg.methods.regions import RegionGraph
+from factoralg.methods.regions import LINK_BYTES, RegionGraph
 from factoralg.planning.subgraphs import forest
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -37,9 +37,10 @@ class TreeReweighted(Iterative):
         )
 
     def solve(self, core: Core, limits: Limits) -> tuple[float, Array, int, bool]:
+        limits.require(2 * LINK_BYTES * core.links, "Tree-reweighted BP")
         forests = _covering_forests(core.couplings)
         counts = forests.mean(axis=0)
-        graph = RegionGraph.of_factors(core, counts)
+        graph = RegionGraph.of_factors(core, limits, counts)
         outcome = graph.settle("sequential", self.damping, self.tolerance, self.max_iterations)
         links, count = graph.links, len(core.variables)
         heard = links.heard - spread(reduce_runs(np.maximum, links.heard, links.message_starts), links.message_starts)

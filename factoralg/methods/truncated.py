@@ -15,6 +15,7 @@ from factoralg.execution.tape import INDEPENDENT
 from factoralg.execution.truncation import Truncation
 from factoralg.execution.weighing import log_weights
 from factoralg.methods.exact import Exact, core_names
+from factoralg.methods.local_search import tamed
 from factoralg.methods.recentring import Recentring
 from factoralg.methods.records import ESTIMATE, Bounds, Inference, MostProbable, Samples
 from factoralg.methods.state_search import bounded_best_state
@@ -23,12 +24,14 @@ from factoralg.planning.plan import Plan
 from factoralg.planning.search import Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.runtime.limits import Limits
+from factoralg.text import brief
 
 PROJECTIONS = {"least-squares": SQUARES, "probabilities": PROBABILITIES}
 # Marginals that still move by more than this have not converged.
 _UNSETTLED = 0.05
 
 
+@brief
 @dataclass(frozen=True)
 class Truncated:
     """No working table exceeds 2^tau entries. It is exact, and says so, when `tau` reaches the width.
@@ -57,10 +60,12 @@ class Truncated:
         plan = self._planned(model, limits)
         if isinstance(plan, Exact):
             return plan
-        core = model._core
+        core = tamed(model._core)
         form = None if self.projection is None else PROJECTIONS[self.projection]
         if form == SQUARES and np.isinf(core.logs).any():
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
+        if form is None and core is not model._core:
+            form = PROBABILITIES
         return Recentring(core, Truncation(plan, limits.memory), form, self.passes)
 
     def _planned(self, model: Model, limits: Limits) -> Exact | TruncatedPlan:
@@ -103,7 +108,7 @@ class Truncated:
         run = self.prepare(model, limits)
         if isinstance(run, Exact):
             return run.most_probable(model, limits)
-        return MostProbable.of(model, *bounded_best_state(run, limits))
+        return MostProbable.of(model, *bounded_best_state(run, limits), run.core)
 
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         run = self.prepare(model, limits)
@@ -111,4 +116,4 @@ class Truncated:
             return run.sample(model, count, rng, limits)
         run.aim()
         states, log_chances = run.truncation.draw(count, rng, INDEPENDENT)
-        return Samples(run.core.source_state(states.T), log_weights(run.core, states) - log_chances, False, model)
+        return Samples(run.core.source_state(states.T), log_weights(model._core, states) - log_chances, False, model)

@@ -1,13 +1,14 @@
 """Bounds from truncated elimination: passes whose rewritten log weight is nowhere too low, or nowhere too high."""
 
 import math
+from contextlib import suppress
 
 import numpy as np
 
 from factoralg.algebra.core import clamped
 from factoralg.algebra.network import owners_of
 from factoralg.algebra.scalars import log_sum
-from factoralg.errors import ImpossibleEvidence
+from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.execution.projections import LOWER, UPPER
 from factoralg.methods.mean_field import StructuredMeanField
 from factoralg.methods.recentring import Recentring
@@ -22,12 +23,18 @@ from factoralg.runtime.progress import report
 def sandwich(run: Recentring) -> tuple[Bounds, Array]:
     """Every centre gives valid bounds, so keep the tightest of each side. Also returns the best centre for both."""
     core, margin = run.core, _margin(run)
-    marginals, uniform = run.means(run.recentre(run.start(), 3).beliefs), run.means(np.ones(core.unary_count))
-    centres = [share * marginals + (1 - share) * uniform for share in (1.0, 0.9, 0.6, 0.0)]
-    lowers, uppers = (
-        np.array([run.truncation.record(core.logs, means, side, judge=run.form) for means in centres])
-        for side in (LOWER, UPPER)
+    uniform = marginals = run.means(np.ones(core.unary_count))
+    if run.left > 2:
+        marginals = run.means(run.recentre(run.start(), min(3, run.left - 2)).beliefs)
+    centres = [share * marginals + (1 - share) * uniform for share in (1.0, 0.9, 0.6, 0.0)][: max(run.left // 2, 1)]
+    # A single pass gives the upper bound, and leaves the lower one to mean field.
+    lowers = np.array(
+        [
+            run.truncation.record(core.logs, means, LOWER, judge=run.form) if run.left > 1 else -math.inf
+            for means in centres
+        ]
     )
+    uppers = np.array([run.truncation.record(core.logs, means, UPPER, judge=run.form) for means in centres])
     if uppers.min() == -math.inf:
         raise ImpossibleEvidence
     best = centres[int(np.argmin(uppers - np.maximum(lowers, uppers.min() - 1e3)))]
@@ -43,19 +50,19 @@ def tightened(run: Recentring, limits: Limits) -> Bounds:
     core, bounds = run.core, sandwich(run)[0]
     if bounds.upper - bounds.lower < 1:
         return bounds
-    starts = [run.best.beliefs[: core.unary_count]]
+    starts = [run.best.beliefs[: core.unary_count] if run.best else run.means(np.ones(core.unary_count))]
     if np.isinf(core.logs).any():
         search = StateSearch(run, limits)
-        search.cool([1.0, 2.0, 4.0])
+        search.cool([1.0, 2.0, 4.0][: max(run.left, 0)])
         for state in possible_states(core, limits)[:1] if search.log_weight == -math.inf else ():
             search.consider(state)
         point = np.exp(clamped(core.shape, search.state, np.ones(len(search.state), bool)))
         starts = [point] if search.log_weight > -math.inf else []
-    lower = StructuredMeanField(run.truncation.plan.tau, tolerance=1e-3, max_iterations=10).solve(core, limits, starts)[
-        0
-    ]
-    upper = TreeReweighted(tolerance=1e-3, max_iterations=50).solve(core, limits)[0]
-    return bounds & Bounds(float(lower), float(upper))
+    with suppress(TooExpensive):
+        field = StructuredMeanField(run.truncation.plan.tau, tolerance=1e-3, max_iterations=10)
+        bounds &= Bounds(float(field.solve(core, limits, starts)[0]), math.inf)
+        bounds &= Bounds(-math.inf, float(TreeReweighted(tolerance=1e-3, max_iterations=50).solve(core, limits)[0]))
+    return bounds
 
 
 def clamped_bounds(run: Recentring) -> Bounds:

@@ -53,9 +53,13 @@ def described_plan(
     try:
         return fitted_plan(strategy, names, memory, max_seconds)
     except TooExpensive:
-        if strategy.width > 500 or strategy.elimination.bits.sum() > 1e7:
+        if not _describable(strategy):
             raise
         return ContractionPlan(strategy, strategy.tree, math.inf, names)
+
+
+def _describable(strategy: Strategy) -> bool:
+    return strategy.width <= 500 and strategy.elimination.bits.sum() <= 1e7
 
 
 def _segment(tree: Tree, entries: float) -> float | None:
@@ -93,6 +97,8 @@ def affordable_tau(shape: Shape, memory: int, seconds: float) -> int:
 def refusal(strategy: Strategy, memory: int, max_seconds: float | None) -> TooExpensive:
     width = strategy.width
     peak = 8 << math.ceil(strategy.elimination.log_entries)
+    if _describable(strategy):
+        peak = ContractionPlan(strategy, strategy.tree, math.inf, ()).peak_bytes
     reserved = reserved_bytes(strategy.shape) + listing_bytes(strategy.shape)
     tau, instead = None, f"An approximation needs about {format_bytes(reserved)} at the least tau."
     if reserved < memory:

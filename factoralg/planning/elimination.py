@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from factoralg.algebra.network import Shape, owners_of, ranges, starts_of
 from factoralg.runtime.jit import Array, kernel
+from factoralg.runtime.threads import cached
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,22 +54,22 @@ class Elimination:
     parents: Array
     bits: Array
 
-    @cached_property
+    @cached
     def width(self) -> int:
         return whole_bits(self.bits.max(initial=0))
 
-    @cached_property
+    @cached
     def log_entries(self) -> float:
         """log2 of the entries of all cliques."""
         top = self.bits.max(initial=0)
         return float(top + np.log2(max(1, np.exp2(self.bits - top).sum())))
 
-    @cached_property
+    @cached
     def score(self) -> float:
         """Lower is better. The largest clique counts extra, because it sets the memory and the τ that is exact."""
         return float(np.logaddexp2(self.log_entries, self.bits.max(initial=0) + 6))
 
-    @cached_property
+    @cached
     def positions(self) -> Array:
         return np.argsort(self.order)
 

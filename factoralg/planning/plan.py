@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from heapq import nlargest
 from typing import Any
 
@@ -15,11 +14,14 @@ from factoralg.planning.junction import JunctionTree
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import Strategy
 from factoralg.planning.tree import Tree
-from factoralg.runtime.limits import format_bytes
+from factoralg.runtime.limits import ENTRY_BYTES, FREE_BYTES, format_bytes
+from factoralg.runtime.threads import cached, load
+from factoralg.text import brief
 
 Scope = tuple[Name, ...]
 
 
+@brief
 @dataclass(frozen=True)
 class Step:
     """Makes table `result` from earlier tables. The plan's inputs are numbered first.
@@ -39,8 +41,7 @@ class Step:
 
 
 def equation_of(inputs: Sequence[Sequence[Any]], outputs: Sequence[Sequence[Any]]) -> str:
-    from opt_einsum import get_symbol
-
+    get_symbol = load("opt_einsum").get_symbol
     letters: dict[Any, str] = {}
     sides = (
         ",".join("".join(letters.setdefault(axis, get_symbol(len(letters))) for axis in axes) for axes in side)
@@ -104,15 +105,15 @@ class ContractionPlan(Plan):
         self.slices = int(np.prod(strategy.shape.cards[self._sliced].astype(object)))
         self.flops = self.slices * sum(map(int, np.rint(np.exp2(np.sort(tree.union_bits))).tolist()))
 
-    @cached_property
+    @cached
     def _up(self) -> Program:
         return Program.of(self._tree.laid_out(), down=False)
 
-    @cached_property
+    @cached
     def _down(self) -> Program:
         return Program.of(self._tree.laid_out(), down=True, segment=self._segment)
 
-    @cached_property
+    @cached
     def peak_bytes(self) -> int:  # type: ignore[override]
         if self._tree.tables.bits.max() > 40:  # beyond any arena, whose places are 64-bit integers
             return 8 * int(np.exp2(self._tree.tables.bits).sum() + 2.0**self._tree.largest_bits)
@@ -129,20 +130,20 @@ class ContractionPlan(Plan):
     def sliced(self) -> Scope:
         return self._named(self._sliced)
 
-    @cached_property
+    @cached
     def order(self) -> Scope:  # type: ignore[override]
         return self._named(self._strategy.elimination.order)
 
-    @cached_property
+    @cached
     def junction_tree(self) -> JunctionTree:
         return JunctionTree.of(self._strategy.elimination, self._names)
 
-    @cached_property
+    @cached
     def inputs(self) -> tuple[Scope, ...]:
         """The scope of each input table."""
         return tuple(map(self._named, self._tree.shape.scopes()))
 
-    @cached_property
+    @cached
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
         tree = self._tree
         scopes, sizes = tree.tables.scopes(), np.rint(np.exp2(tree.tables.bits)).tolist()
@@ -183,7 +184,7 @@ class ContractionPlan(Plan):
 
 def input_bytes(entries: float) -> int:
     """A run holds several copies of the model's own tables. Like all fixed overhead, the first MiB is not counted."""
-    return max(0, int(56 * entries) - (1 << 20))
+    return max(0, int(ENTRY_BYTES * entries) - FREE_BYTES // 4)
 
 
 def slice_cost(tree: Tree) -> float:

@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array, kernel, tight
+from factoralg.runtime.threads import cached
 
 # Columns of an operation. Going up, OUT is the result. Going down, it is the result's gradient.
 DOWN, STEP, FIRST, SECOND, OUT, FIRST_GRADIENT, SECOND_GRADIENT = range(7)
@@ -45,19 +45,19 @@ class Program:
     def size(self) -> int:
         return 2 * self.inputs + self.working
 
-    @cached_property
+    @cached
     def phases(self) -> list[tuple[bool, int, int]]:
         """The runs of operations that go the same way: whether it is down, and the range."""
         ways = self.operations[:, DOWN]
         cuts = [*np.flatnonzero(np.diff(ways, prepend=-1)).tolist(), len(ways)]
         return [(bool(ways[low]), low, high) for low, high in zip(cuts, cuts[1:])]
 
-    @cached_property
+    @cached
     def costs(self) -> Array:
         """Predicted nanoseconds for each operation."""
         return self.tree.costs[self.operations[:, STEP]] * (1 + self.operations[:, DOWN]) / 3
 
-    @cached_property
+    @cached
     def axes(self) -> tuple[Array, Array]:
         """Starts by step, and a row for each variable of a step: its states, its stride in the first operand, in the
         second and in the result (0 where it is absent), and its number."""

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
 
 import numpy as np
 
@@ -18,12 +17,15 @@ from factoralg.planning.elimination import Elimination, Graph, whole_bits
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import cached
 
 SECOND = 1e9
 ORDER_EFFORT = 1 * SECOND
 ANNEALING_EFFORT = 20 * SECOND
 # No search brings a tree from this width down to one that can run.
 HOPELESS_WIDTH = 64
+# A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
+_IN_SLICES = 0.25
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +49,7 @@ class Strategy:
         """Predicted nanoseconds, known without building the tree."""
         return self.annealed.cost if self.annealed else 2.0 ** min(self.elimination.log_entries, 900)
 
-    @cached_property
+    @cached
     def tree(self) -> Tree:
         """Its steps are fused as far as that pays, and no table is larger than the largest clique."""
         if self.annealed:
@@ -69,10 +71,14 @@ def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECO
         return best
 
     spent, effort, seed = 0.0, 0.04 * SECOND, 1
-    tree = best.tree
+    tree, history = best.tree, list[float]()
     while spent + effort < min(ANNEALING_EFFORT, 0.3 * tree.cost, 0.1 * worth):
         # Later rounds gain less, so they are spent only on a job that is coming within reach.
         if tree.cost > patience * max(3, 1e4 * (0.1 * SECOND / effort) ** 2):
+            break
+        # A job that is out of reach and no longer getting cheaper is refused now, not after the whole effort.
+        history.append(tree.cost)
+        if tree.cost > _IN_SLICES * patience and len(history) > 5 and tree.cost > 0.5 * history[-5]:
             break
         report("Planning", spent / ANNEALING_EFFORT)
         sweeps = int(effort / tree.sweep_cost())

@@ -5,7 +5,6 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Sequence
-from functools import cached_property
 
 import numpy as np
 
@@ -15,6 +14,7 @@ from factoralg.planning.elimination import whole_bits
 from factoralg.planning.plan import Plan, Step, equation_of
 from factoralg.planning.search import Strategy
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached
 
 # Scratch tables of a pass.
 WORK_ROWS = 9
@@ -67,11 +67,11 @@ class TruncatedPlan(Plan):
         ran.flops = int(work.sum(where=steps[:, KIND] != LOAD))
         return ran
 
-    @cached_property
+    @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]
         return tuple(self._names[v] for v in self._strategy.elimination.order.tolist())
 
-    @cached_property
+    @cached
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
         if self._tape is None:
             return ()

@@ -6,12 +6,11 @@ import copy
 import math
 from collections.abc import Sequence
 from dataclasses import replace
-from functools import cached_property
 from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.core import Core
+from factoralg.algebra.core import Core, is_extreme
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, require_model, require_moderate
 from factoralg.algebra.network import Network, scaled
@@ -26,6 +25,7 @@ from factoralg.planning.plan import Plan
 from factoralg.queries.options import Options, Question
 from factoralg.runtime.jit import Array
 from factoralg.runtime.progress import report
+from factoralg.runtime.threads import cached
 
 
 def compile(model: Model, **options: Unpack[Options]) -> Engine:
@@ -51,7 +51,7 @@ class Engine:
             self._runner = method.runner(self.model, self._limits, repeats=4)
         self._method = method
 
-    @cached_property
+    @cached
     def plan(self) -> Plan:
         return self._runner.plan if self._runner else verb(self._method, "plan")(self.model, self._limits)
 
@@ -74,14 +74,18 @@ class Engine:
         return (
             self._core.logs
             if beta == 1 and model is self.model
-            else self._core.gather(self._logs(beta), model._state_logs)
+            else self._core.weigh(self._logs(beta), model._state_logs)
         )
 
     def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
         """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved."""
         table, core = Rows(self.model, rows), self._core
+        kept = 0 if self._runner else 16 * len(core.logs)
+        self._limits.require(
+            len(table) * (8 * len(core.alive) + 4 * len(self.model.variables) + kept), f"A batch of {len(table):,} rows"
+        )
         log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), len(core.alive)))
-        if self._runner is None:
+        if self._runner is None or is_extreme(self._logs(beta)):
             results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
             for row, result in enumerate(results):
                 if result is not None:
@@ -109,11 +113,13 @@ class Engine:
         """An engine for a model over the same variables. It plans again only if the plan cannot serve that model."""
         if require_model(other).variables != self.model.variables or other.states != self.model.states:
             raise InvalidInput("using() needs a model with the same variables and states. Compile the other one.")
+        other._require_fit(self._limits)
         core = self._embedded(other)
         if core is None:
             return Engine(replace(self._question, model=other))
         engine = copy.copy(self)
         engine.model, engine._core = other, core
+        engine.__dict__.pop("plan", None)
         return engine
 
     def _embedded(self, other: Model) -> Core | None:
@@ -131,7 +137,7 @@ class Engine:
             targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
             factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
             core = replace(core, source=shape, entry_targets=targets[ours.entries_of(factors)])
-        return replace(core, logs=core.gather(other._network.logs, other._state_logs))
+        return replace(core, logs=core.weigh(other._network.logs, other._state_logs))
 
     def operands(self) -> list[Array]:
         """The tables of weights for `plan.to_einsum()`."""

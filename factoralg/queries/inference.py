@@ -25,6 +25,7 @@ from factoralg.planning.search import search
 from factoralg.queries.options import Options, Question
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory, format_bytes
+from factoralg.runtime.threads import load
 
 
 def infer(model: Model, **options: Unpack[Options]) -> Inference:
@@ -91,6 +92,7 @@ def entry_marginals(result: Inference) -> Array:
 def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:
     """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction."""
     model, limits = require_model(model).condition(evidence), Limits.of(memory)
+    model._require_fit(limits)
     weights = [np.array(model._findings.get(i, [1] * count), object) for i, count in enumerate(model._cards.tolist())]
     allowed = [np.flatnonzero(row != 0) for row in weights]
     if not all(map(len, allowed)):
@@ -117,7 +119,6 @@ def partition_function(model: Model, *, evidence: Evidence | None = None, memory
 def _exact_weights(factor: Factor) -> Array:
     entries = factor._table.ravel().tolist()
     if factor._is_log:
-        import sympy
-
+        sympy = load("sympy")
         entries = [1 if entry == 0 else 0 if entry == -math.inf else sympy.exp(entry) for entry in entries]
     return np.array([rational(entry) for entry in entries], object).reshape(factor.shape)

@@ -18,10 +18,11 @@ from factoralg.execution.statistics import add_moments, eliminate
 from factoralg.methods.choice import pinned
 from factoralg.methods.enumeration import log_table
 from factoralg.methods.events import require_affordable
-from factoralg.methods.records import ESTIMATE, EXACT, Inference, labelled
+from factoralg.methods.records import ESTIMATE, EXACT, Inference, labelled, rounded_kind, rounding_doubt
 from factoralg.queries.inference import entry_marginals, log_z_of
 from factoralg.queries.options import Options, Question
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 
 def _judged(value: float, *kinds: str) -> float:
@@ -31,7 +32,7 @@ def _judged(value: float, *kinds: str) -> float:
 def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> float:
     """The mean of a polynomial in the model's variables."""
     question = Question.of(model, **options)
-    model, [values] = with_features(question.model, [polynomial])
+    model, [values] = with_features(question.model, [polynomial], question.limits)
     result = question.infer(model)
     return _judged(float(entry_marginals(result) @ values), result.kind)
 
@@ -45,21 +46,22 @@ def variance(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -
 def covariance(model: Model, first: Polynomial, second: Polynomial, **options: Unpack[Options]) -> float:
     """The covariance of two polynomials. An approximate method gives the slope of one's mean as the other is tilted."""
     question = Question.of(model, **options).in_parts(2)
-    model, (f, g) = with_features(question.model, [first, second])
+    model, (f, g) = with_features(question.model, [first, second], question.limits)
     core, offsets = model._core, model._core.shape.offsets
     if question.exact:
         method, tau = question.exact
         strategy = method.strategy(model, tau=tau)
         if tau is None or strategy.width <= tau:
-            require_affordable(strategy, 3, question.limits, "Pass tau= for an approximation.")
+            require_affordable(strategy, 3, method, question.limits, "Pass tau= for an approximation.")
             beliefs = pinned(method, model).runner(model, question.limits).beliefs(core.logs)[1]
+            kind = rounded_kind(rounding_doubt(model, core, beliefs))[0]
             # Centring each table keeps the sums small, so the variance is no difference of large numbers.
             f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (f, g)))
             rows = np.stack([f, g, f * g], axis=1)
             means = eliminate(
                 core, strategy.elimination.order, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments
             )
-            return float(means[2] - means[0] * means[1])
+            return labelled(means[2] - means[0] * means[1], kind)
     network, step = model._network, 0.2 / max(float(np.linalg.norm(core.gather(g)[:-1])), 1e-100)
     tilted = (model._with_network(Network(network.shape, network.logs + tilt * g)) for tilt in (step, -step))
     above, below = (entry_marginals(question.infer(one)) @ f for one in tilted)
@@ -90,6 +92,7 @@ def _matched(model: Model, other: Model) -> Array:
 def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> float:
     """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both."""
     question = Question.of(model, **options).in_parts(2)
+    require_model(other)._require_fit(question.limits)
     positions, other = _matched(model, other), other.condition(options.get("evidence"))
     shape = other._network.shape.with_unaries_first()
     logs = np.append(other._state_logs, other._network.logs)
@@ -122,7 +125,7 @@ def f_divergence(model: Model, other: Model, f: str | Callable[[Array], Any]) ->
     `f` is "kl", "total-variation", "squared-hellinger", "chi-squared", "jensen-shannon", or a function of an array.
     """
     _matched(require_model(model), other)
-    tables = (log_table(one, list(model.variables)).ravel() for one in (model, other))
+    tables = (log_table(one, list(model.variables), Limits.of())[0].ravel() for one in (model, other))
     p, q = (np.exp(table - log_sum(table)) for table in tables)
     p, q = p[p + q > 0], q[p + q > 0]
     if not callable(f):

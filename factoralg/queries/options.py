@@ -43,9 +43,11 @@ class Question:
         memory: Memory = None,
         threads: int | None = None,
     ) -> Question:
-        return Question(
-            require_model(model).condition(evidence), chosen(tau, seconds, method), Limits.of(memory, threads)
-        )
+        require_model(model)
+        method, limits = chosen(tau, seconds, method), Limits.of(memory, threads)
+        if getattr(method, "needs_tables", True):
+            model._require_fit(limits)
+        return Question(model.condition(evidence), method, limits)
 
     def infer(self, model: Model | None = None) -> Inference:
         return inferred(self.method, model or self.model, self.limits)

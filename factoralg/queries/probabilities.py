@@ -21,6 +21,7 @@ from factoralg.methods.records import ESTIMATE, EXACT, Bounds, Marginals, labell
 from factoralg.methods.two_sided import share_bounds
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question
+from factoralg.text import BriefDict
 
 Event = Evidence | AtLeast
 # The most runs that the search for a Chernoff bound usually takes.
@@ -104,4 +105,4 @@ def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Boun
     model, core = question.model, question.model._core
     found = verb(question.method, "state_bounds")(model, question.limits)
     lower, upper = (Marginals(model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
-    return {name: Bounds(lower[name], upper[name]) for name in model.variables}
+    return BriefDict((name, Bounds(lower[name], upper[name])) for name in model.variables)

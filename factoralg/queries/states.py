@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 from typing import Any, Unpack
 
@@ -13,7 +14,6 @@ from factoralg.methods.choice import pinned, verb
 from factoralg.methods.exact import Exact
 from factoralg.methods.records import MostProbable, Samples, generator
 from factoralg.queries.options import Options, Question
-from factoralg.runtime.limits import format_bytes
 
 
 def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
@@ -26,7 +26,12 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
     """The state of largest weight. With `over`, the best state of those variables when the rest are summed out."""
     question = Question.of(model, **options)
     if over is None:
-        return verb(question.method, "most_probable")(question.model, question.limits)
+        best = verb(question.method, "most_probable")(question.model, question.limits)
+        if best.log_weight == -math.inf:
+            raise TooExpensive(
+                "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
+            )
+        return best
     method, tau = _exact_only(question, "Marginal MAP")
     return ranked_states.marginal_best(question.model, model._positions(over), method, question.limits, tau)
 
@@ -46,7 +51,6 @@ def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Optio
     """Independent draws: exact ones or, with `tau=`, weighted ones. `rng` is a seed or a NumPy Generator."""
     require_count("The number of samples", count)
     question = Question.of(model, **options)
-    needed = count * (24 * len(model.variables) + 64)
-    if needed > max(question.limits.memory, 1 << 28):
-        raise TooExpensive(f"{count:,} samples need {format_bytes(needed)}. Draw them in several calls.", None, needed)
+    needed = float(count) * (32 * len(model.variables) + 64)
+    question.limits.require(needed, f"Drawing {count:,} samples", "Draw them in several calls.")
     return verb(question.method, "sample")(question.model, count, generator(rng), question.limits)

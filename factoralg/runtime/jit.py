@@ -5,23 +5,23 @@ is large enough to repay it.
 """
 
 import sys
-import threading
 import zlib
 from collections.abc import Callable
-from functools import cache, cached_property
+from functools import cache
 from pathlib import Path
-from types import FunctionType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+
+from factoralg.runtime.threads import cached, load, loading
 
 Array = NDArray[Any]
 
 # About a tenth of a second of interpreted loop bodies.
 INTERPRETED_WORK = 100_000
 
-_building = threading.RLock()
 _loaded: list[str] = []
 
 
@@ -44,39 +44,56 @@ class Kernel:
         patience = INTERPRETED_WORK / 50 if "numba" in sys.modules else INTERPRETED_WORK
         return self.compiled if "compiled" in self.__dict__ or work > patience else self.function
 
-    @cached_property
+    @cached
     def compiled(self) -> Callable[..., Any]:
-        import numba
+        with loading:
+            if "compiled" not in self.__dict__:
+                _loaded.append(self.function.__name__)
+                self.__dict__["compiled"] = self._build(load("factoralg.runtime.compiler"))
+            return self.__dict__["compiled"]
 
+    def _build(self, compiler: Any) -> Callable[..., Any]:
+        if compiler.DISABLED:
+            return lambda *arguments: np.errstate(all="ignore")(self.function)(*arguments)
+        if "intrinsic" in self._options:
+            return self._options["intrinsic"]()
         source = self.function
-        with _building:
-            _loaded.append(source.__name__)
-            scope = dict(source.__globals__)
-            for name in source.__code__.co_names:
-                if isinstance(scope.get(name), Kernel):
-                    scope[name] = scope[name].compiled
-            twin = FunctionType(source.__code__, scope, source.__name__)
-            # numba checks only the caller's file for staleness, so the cache key carries the callees' files too.
-            twin.__qualname__ = f"{source.__name__}_{sum(map(_checksum, self._modules())):x}"
-            options = {"nogil": True, "error_model": "numpy", "no_cfunc_wrapper": True, **self._options}
-            try:
-                return numba.njit(cache=True, **options)(twin)
-            except RuntimeError:  # no cache folder is writable
-                return numba.njit(**options)(twin)
+        callees = {name: used.compiled for name, used in self._globals().items() if isinstance(used, Kernel)}
+        twin = FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
+        twin.__qualname__ = f"{source.__name__}_{self.fingerprint}"
+        return compiler.compiled(twin, self._options)
 
-    def _modules(self) -> set[str]:
-        modules = {self.function.__module__}
-        for name in self.function.__code__.co_names:
-            used = self.function.__globals__.get(name)
+    def _globals(self) -> dict[str, Any]:
+        codes = [self.function.__code__]
+        for code in codes:
+            codes += [part for part in code.co_consts if isinstance(part, CodeType)]
+        scope = self.function.__globals__
+        return {name: scope[name] for code in codes for name in code.co_names if name in scope}
+
+    @cached
+    def fingerprint(self) -> str:
+        """numba checks only a kernel's own file for staleness, though it freezes callees, constants and the fields of
+        named tuples into the code. So all of those go into the name under which the kernel is cached."""
+        scope = self.function.__globals__
+        parts: list[Any] = [_source(self.function.__module__)]
+        parts += [
+            sorted(value) if isinstance(value, set) else value
+            for value in self._options.values()
+            if not callable(value)
+        ]
+        parts += [
+            (name, kind._fields) for name, kind in scope.items() if isinstance(kind, type) and hasattr(kind, "_fields")
+        ]
+        for name, used in self._globals().items():
             if isinstance(used, Kernel):
-                modules |= used._modules()
-            elif str(getattr(used, "__module__", "")).startswith("factoralg."):
-                modules.add(used.__module__)
-        return modules
+                parts.append((name, used.fingerprint))
+            elif not isinstance(used, ModuleType):
+                parts.append((name, repr(used.tolist() if isinstance(used, np.ndarray) else used)))
+        return f"{zlib.crc32(repr(parts).encode()):x}"
 
 
 @cache
-def _checksum(module: str) -> int:
+def _source(module: str) -> int:
     return zlib.crc32(Path(str(sys.modules[module].__file__)).read_bytes())
 
 

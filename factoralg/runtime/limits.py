@@ -11,11 +11,16 @@ from numbers import Real
 from pathlib import Path
 from typing import TypeVar
 
-from factoralg.errors import InvalidInput, require_count
+from factoralg.errors import InvalidInput, TooExpensive, require_count
+from factoralg.runtime.threads import load
 
 Item = TypeVar("Item")
 Outcome = TypeVar("Outcome")
 Memory = int | float | str | None
+# A run holds about seven arrays as long as the model's own tables, and a name and a few indices for each variable.
+ENTRY_BYTES, VARIABLE_BYTES = 56, 200
+# Bookkeeping up to this size is not counted, as the interpreter and the kernels are not.
+FREE_BYTES = 4 << 20
 
 
 @dataclass(frozen=True)
@@ -23,19 +28,41 @@ class Limits:
     """Bytes for a call's tables, and the number of threads that may work at once."""
 
     memory: int
-    threads: int
+    most_threads: int | None = None
 
     @staticmethod
     def of(memory: Memory = None, threads: int | None = None) -> "Limits":
-        if threads is None:
-            threads = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-        require_count("threads", threads)
-        return Limits(usable_memory() // 2 if memory is None else parse_bytes(memory), int(threads))
+        if threads is not None:
+            require_count("threads", threads)
+        return Limits(usable_memory() // 2 if memory is None else parse_bytes(memory), threads and int(threads))
+
+    @staticmethod
+    def whole() -> "Limits":
+        """All that the process may use, for work that is done outside any question."""
+        return Limits(usable_memory())
+
+    @property
+    def threads(self) -> int:
+        return self.most_threads or _processors()
+
+    def require(self, needed: float, what: str, advice: str = "") -> None:
+        """Refuse work of this many bytes before it is allocated."""
+        if needed - FREE_BYTES > self.memory:
+            needed = int(min(needed, 1e300))
+            cause = f"{what} needs about {format_bytes(needed)}; the memory limit is {format_bytes(self.memory)}."
+            raise TooExpensive(f"{cause} {advice}".strip(), peak_bytes=needed)
+
+    def require_input(self, entries: float, variables: int = 0, what: str = "The model") -> None:
+        """The one check of what an input expands to: table entries and states, and named variables."""
+        self.require(
+            ENTRY_BYTES * entries + VARIABLE_BYTES * variables,
+            f"{what}, with {min(entries, 1e300):.3g} entries or more,",
+        )
 
     def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """`work` on each item, in order, on at most `threads` threads. The caller's thread is one of them."""
         listed = list(items)
-        count = max(1, min(self.threads, len(listed)))
+        count = min(self.threads, len(listed)) if len(listed) > 1 else 1
         shares = [listed[len(listed) * i // count : len(listed) * (i + 1) // count] for i in range(count)]
 
         def run(share: list[Item]) -> list[Outcome]:
@@ -55,21 +82,27 @@ def _pool(process: int) -> ThreadPoolExecutor:
     return ThreadPoolExecutor(os.cpu_count(), thread_name_prefix="factoralg")
 
 
+@cache
+def _processors() -> int:
+    """Within the process's affinity and its container's quota."""
+    return int(load("joblib").cpu_count())
+
+
+@cache
+def _physical_memory() -> int:
+    return int(load("psutil").virtual_memory().total)
+
+
 def usable_memory() -> int:
     """The least of physical memory, the control groups' limits and what is left of the address-space limit."""
-    if not hasattr(os, "sysconf"):
-        return 8 << 30
-    import resource
-
-    page = os.sysconf("SC_PAGE_SIZE")
-    limits = [page * os.sysconf("SC_PHYS_PAGES"), *_group_limits()]
+    limits = [_physical_memory(), *_group_limits()]
+    if os.name != "posix":
+        return min(limits)
+    resource = load("resource")
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            with suppress(OSError):
-                limit -= page * int(
-                    Path("/proc/self/statm").read_text().split()[0 if kind == resource.RLIMIT_AS else 5]
-                )
-            limits.append(max(limit, 1 << 24))
+            used = load("psutil").Process().memory_info()
+            limits.append(max(limit - (used.vms if kind == resource.RLIMIT_AS else getattr(used, "data", 0)), 1 << 24))
     return min(limits)
 
 

@@ -1,0 +1,59 @@
+"""What must stay safe when a process's first calls come from several threads, or when it forks."""
+
+import importlib
+import os
+import threading
+from collections.abc import Callable
+from typing import Any, Generic, TypeVar, overload
+
+from factoralg.errors import MissingPackage
+
+Value = TypeVar("Value")
+
+# Packages whose modules import one another break if two threads enter them at different places.
+loading = threading.RLock()
+# A child has none of its parent's other threads, so a fork waits until they hold none of these.
+fork_locks: list[Any] = [loading]
+
+
+def _hold() -> None:
+    for lock in fork_locks:
+        lock.acquire()
+
+
+def _release() -> None:
+    for lock in reversed(fork_locks):
+        lock.release()
+
+
+if hasattr(os, "register_at_fork"):
+    # Hooks run last first. These modules' hooks take locks that an import may need, so ours must come after them.
+    importlib.import_module("logging")
+    importlib.import_module("concurrent.futures.thread")
+    os.register_at_fork(before=_hold, after_in_parent=_release, after_in_child=_release)
+
+
+def load(module: str, extra: str | None = None) -> Any:
+    """A module that is too heavy to import at start-up, or that may be absent."""
+    try:
+        with loading:
+            return importlib.import_module(module)
+    except ImportError as error:
+        advice = f"Install factoralg with its '{extra}' extra" if extra else "Install it with pip"
+        raise MissingPackage(f"This needs {module.partition('.')[0]}, which cannot be imported. {advice}.") from error
+
+
+class cached(Generic[Value]):
+    """A property that is computed once. Python 3.11's own takes a class-wide lock, which a fork can leave held."""
+
+    def __init__(self, compute: Callable[[Any], Value]) -> None:
+        self._compute, self.__doc__ = compute, compute.__doc__
+
+    @overload
+    def __get__(self, instance: None, owner: Any = None) -> "cached[Value]": ...
+    @overload
+    def __get__(self, instance: object, owner: Any = None) -> Value: ...
+    def __get__(self, instance: Any, owner: Any = None) -> Any:
+        if instance is None:
+            return self
+        return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))

@@ -1,0 +1,67 @@
+"""Text for people: it fits a screen, and a name in it can do nothing to a terminal or a spreadsheet."""
+
+import re
+from collections.abc import Sequence
+from html import escape
+from itertools import zip_longest
+from typing import Any, TypeVar
+
+Kind = TypeVar("Kind", bound=type)
+SCREEN_LINES, SCREEN_CHARACTERS = 24, 1600
+
+
+def printable(text: str) -> str:
+    """With control characters and lone surrogates spelled out."""
+    return text if text.isprintable() else "".join(c if c.isprintable() else repr(c)[1:-1] for c in text)
+
+
+def shortened(text: str, most: int = SCREEN_CHARACTERS) -> str:
+    """Its start and its end, which say what went wrong and what to do."""
+    if len(lines := text.split("\n")) > SCREEN_LINES:
+        text = "\n".join([*lines[: SCREEN_LINES - 4], "...", *lines[-3:]])
+    return text if len(text) <= most else f"{text[: most * 2 // 3]} ... {text[5 - most // 3 :]}"
+
+
+def message(text: object) -> str:
+    return shortened("\n".join(map(printable, shortened(str(text)).split("\n"))), SCREEN_CHARACTERS // 2)
+
+
+def brief(kind: Kind) -> Kind:
+    """Keeps a class's repr within a screen."""
+    whole: Any = kind.__repr__
+    kind.__repr__ = lambda self: shortened(whole(self))  # type: ignore[assignment]
+    return kind
+
+
+@brief
+class BriefList(list):
+    """A list whose repr fits a screen."""
+
+
+@brief
+class BriefDict(dict):
+    """A dict whose repr fits a screen."""
+
+
+def csv_cell(value: Any) -> Any:
+    """Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers stay as they are."""
+    if value is None or isinstance(value, int | float):
+        return value
+    text = printable(str(value))
+    return f"'{text}" if re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else text
+
+
+def as_columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
+    cells = [list(map(printable, row)) for row in rows]
+    widths = [max(map(len, column)) for column in zip_longest(*cells, fillvalue="")]
+    return "\n".join((indent + "  ".join(map(str.ljust, row, widths))).rstrip() for row in cells)
+
+
+def as_text(title: str, lines: Sequence[tuple[str, str]]) -> str:
+    rows = [(shortened(key, 40), shortened(value, 120)) for key, value in lines]
+    return shortened(f"{title}\n{as_columns(rows, '  ')}".rstrip())
+
+
+def as_html(title: str, lines: Sequence[Sequence[str]]) -> str:
+    cells = ("".join(f"<td>{escape(printable(shortened(text, 200)))}</td>" for text in line) for line in lines)
+    return f"<table><caption>{escape(title)}</caption>{''.join(f'<tr>{row}</tr>' for row in cells)}</table>"

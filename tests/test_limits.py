@@ -1,0 +1,99 @@
+"""Small inputs that stand for huge ones, and memory= on every method."""
+
+import gzip
+import json
+import resource
+import subprocess
+import sys
+import tracemalloc
+from contextlib import suppress
+
+import pytest
+from oracle import exported_methods
+
+import factoralg as fa
+from factoralg.formats import tokens
+
+pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
+
+
+def polynomial_file(count, terms):
+    polynomial = {"role": "energy", "beta": 1, "spins": False, "terms": terms}
+    parts = {"format": "factoralg-model", "version": 1, "variables": list(range(count)), "states": [2] * count}
+    return json.dumps(parts | {"polynomial": polynomial})
+
+
+def nested(wrap, tree=2):
+    for _ in range(12):
+        tree = wrap(tree)
+    return polynomial_file(1, [[[0], {"sympy": tree}]])
+
+
+BOMBS = {
+    "terms.json --tau 8": polynomial_file(56, [[list(range(k, k + 26)), 1] for k in range(30)]),
+    "states.uai --memory 100MB": "MARKOV 8" + " 16777216" * 8 + " 0",
+    "states.uai": "MARKOV 8" + " 16777216" * 8 + " 0",
+    "empty.fg --memory 100MB": f"1 27 {' '.join(map(str, range(27)))} {'2 ' * 27} 0",
+    "free.qubo --memory 100MB": "p qubo 0 10000000 0 0",
+    "power.json": nested(lambda tree: ["Pow", tree, 10]),
+    "exp.json": nested(lambda tree: ["exp", tree]),
+    "log.json": polynomial_file(1, [[[0], {"sympy": ["exp", ["Mul", 10**12, ["log", 3]]]}]]),
+}
+
+
+@pytest.mark.parametrize("line", BOMBS)
+def test_the_command_refuses_and_names_the_limit(line, tmp_path):
+    (tmp_path / line.split()[0]).write_text(BOMBS[line])
+    done = subprocess.run(
+        [sys.executable, "-m", "factoralg", "infer", *line.split()],
+        cwd=tmp_path,
+        capture_output=True,
+        text=True,
+        timeout=60,
+        preexec_fn=lambda: resource.setrlimit(resource.RLIMIT_AS, (6_000_000 << 10,) * 2),
+    )
+    assert done.returncode == 2 and "limit" in done.stderr and "ran into" not in done.stderr
+
+
+def test_a_file_is_read_no_further_than_its_first_surplus_token(tmp_path):
+    whole = gzip.compress(b"MARKOV 1 2 0\n" + b"0 " * 2_000_000)
+    (tmp_path / "m.uai.gz").write_bytes(whole[:-100])  # reading to the end would find it cut short
+    with pytest.raises(fa.InvalidInput, match="line 2: unexpected extra content"):
+        fa.read(tmp_path / "m.uai.gz")
+
+
+@pytest.mark.parametrize("size", range(8, 20))
+def test_words_comments_and_lines_survive_any_chunk_boundary(size, tmp_path, monkeypatch):
+    monkeypatch.setattr(tokens, "_CHUNK", size)
+    text = "c a long comment 1 2 3 4 5 6 7 8 9\nMARKOV 2 2 2 # 1 2 3 4 5 6 7 8 9\n1 2 0 1\n\n  c x\n4 0.125 2 3.5 {}"
+    (tmp_path / "m.uai").write_text(text.format(4))
+    assert fa.read(tmp_path / "m.uai").factors[0].weights.ravel().tolist() == [0.125, 2, 3.5, 4]
+    (tmp_path / "m.uai").write_text(text.format(-4))
+    with pytest.raises(fa.InvalidInput, match="line 6: the weight '-4'"):
+        fa.read(tmp_path / "m.uai")
+
+
+def peak_unless_refused(work):
+    tracemalloc.start()
+    with suppress(fa.TooExpensive, fa.InvalidInput):
+        work()
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    return peak
+
+
+@pytest.mark.parametrize("method", list(exported_methods([6])), ids=repr)
+def test_memory_is_held_or_refused(method):
+    for question in (fa.infer, fa.most_probable, lambda model, **options: fa.sample(model, 100_000, **options)):
+        for rows, columns in ((4, 5), (40, 40)):
+            model = fa.families.spin_glass(rows, columns)
+            with suppress(fa.TooExpensive, fa.InvalidInput):  # what is imported or compiled does not count
+                question(fa.families.spin_glass(rows, columns), method=method, memory="1MB")
+            assert peak_unless_refused(lambda q=question, m=model: q(m, method=method, memory="1MB")) < 1e6 + (5 << 20)
+
+
+def test_a_refusal_and_the_plan_agree():
+    model = fa.families.spin_glass(40)
+    with pytest.raises(fa.TooExpensive) as caught:
+        fa.infer(model)
+    assert caught.value.peak_bytes == fa.plan(model).peak_bytes
