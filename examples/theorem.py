@@ -1,7 +1,6 @@
 """Check an approximation theorem with Hypothesis, in exact arithmetic. Needs the `test` extra."""
 
-from hypothesis import given, settings
-from hypothesis import strategies as st
+from hypothesis import given, settings, strategies as st
 
 from factoralg.testing import edges, means, polynomials
 

@@ -1,103 +1,64 @@
-# The public names, for type checkers and editors. `__init__.py` imports each when it is first used.
-from factoralg import families, plots
-from factoralg.algebra.evidence import Likelihood, OneOf
-from factoralg.algebra.factor import Factor
-from factoralg.algebra.features import AtLeast
-from factoralg.algebra.model import Model
-from factoralg.algebra.polynomial import Polynomial, spins, variables
-from factoralg.comparison import compare
-from factoralg.errors import (
-    ConvergenceWarning,
-    FactorAlgError,
-    ImpossibleEvidence,
-    InvalidInput,
-    LossyFormatWarning,
-    TooExpensive,
+# The one list of public names. Editors read it, and `__init__.py` imports each name when it is first used.
+from . import families as families, plots as plots
+from .algebra.evidence import Likelihood as Likelihood, OneOf as OneOf
+from .algebra.factor import Factor as Factor
+from .algebra.features import AtLeast as AtLeast
+from .algebra.model import Model as Model
+from .algebra.polynomial import Polynomial as Polynomial, spins as spins, variables as variables
+from .comparison import compare as compare
+from .errors import (
+    ConvergenceWarning as ConvergenceWarning,
+    FactorAlgError as FactorAlgError,
+    ImpossibleEvidence as ImpossibleEvidence,
+    InvalidInput as InvalidInput,
+    LossyFormatWarning as LossyFormatWarning,
+    TooExpensive as TooExpensive,
 )
-from factoralg.formats.files import read, write
-from factoralg.formats.libraries import from_dimod, from_networkx, from_pgmpy, to_dimod, to_pgmpy
-from factoralg.learning.fitting import fit
-from factoralg.methods.belief_propagation import LoopyBP
-from factoralg.methods.edge_deletion import EdgeDeletion
-from factoralg.methods.enumeration import Enumeration
-from factoralg.methods.events import Chernoff
-from factoralg.methods.exact import Exact
-from factoralg.methods.expectation_propagation import ExpectationPropagation
-from factoralg.methods.generalized_bp import GeneralizedBP
-from factoralg.methods.gibbs import Gibbs
-from factoralg.methods.linear_relaxation import LinearRelaxation
-from factoralg.methods.max_product import TreeReweightedMaxProduct
-from factoralg.methods.mean_field import MeanField, StructuredMeanField
-from factoralg.methods.preconditioner import Preconditioner
-from factoralg.methods.quadratic_relaxation import QuadraticRelaxation
-from factoralg.methods.tree_reweighted import TreeReweighted
-from factoralg.methods.truncated import Truncated
-from factoralg.queries.engine import compile
-from factoralg.queries.inference import infer, joint, log_partition, marginals, partition_function, plan
-from factoralg.queries.moments import covariance, entropy, expectation, f_divergence, kl_divergence, variance
-from factoralg.queries.probabilities import log_partition_bounds, marginal_bounds, probability, probability_bounds
-from factoralg.queries.states import k_best, most_probable, sample
-
-__all__ = [
-    "AtLeast",
-    "Chernoff",
-    "ConvergenceWarning",
-    "EdgeDeletion",
-    "Enumeration",
-    "Exact",
-    "ExpectationPropagation",
-    "Factor",
-    "FactorAlgError",
-    "GeneralizedBP",
-    "Gibbs",
-    "ImpossibleEvidence",
-    "InvalidInput",
-    "Likelihood",
-    "LinearRelaxation",
-    "LoopyBP",
-    "LossyFormatWarning",
-    "MeanField",
-    "Model",
-    "OneOf",
-    "Polynomial",
-    "Preconditioner",
-    "QuadraticRelaxation",
-    "StructuredMeanField",
-    "TooExpensive",
-    "TreeReweighted",
-    "TreeReweightedMaxProduct",
-    "Truncated",
-    "compare",
-    "compile",
-    "covariance",
-    "entropy",
-    "expectation",
-    "f_divergence",
-    "families",
-    "fit",
-    "from_dimod",
-    "from_networkx",
-    "from_pgmpy",
-    "infer",
-    "joint",
-    "k_best",
-    "kl_divergence",
-    "log_partition",
-    "log_partition_bounds",
-    "marginal_bounds",
-    "marginals",
-    "most_probable",
-    "partition_function",
-    "plan",
-    "plots",
-    "probability",
-    "probability_bounds",
-    "read",
-    "sample",
-    "spins",
-    "to_dimod",
-    "to_pgmpy",
-    "variables",
-    "variance",
-    "write",
-]
+from .formats.files import read as read, write as write
+from .formats.libraries import (
+    from_dimod as from_dimod,
+    from_networkx as from_networkx,
+    from_pgmpy as from_pgmpy,
+    to_dimod as to_dimod,
+    to_pgmpy as to_pgmpy,
+)
+from .learning.fitting import fit as fit
+from .methods.edge_deletion.method import EdgeDeletion as EdgeDeletion
+from .methods.exact.enumeration import Enumeration as Enumeration
+from .methods.exact.junction_tree import Exact as Exact
+from .methods.relaxations.linear import LinearRelaxation as LinearRelaxation
+from .methods.relaxations.max_product import TreeReweightedMaxProduct as TreeReweightedMaxProduct
+from .methods.relaxations.quadratic import QuadraticRelaxation as QuadraticRelaxation
+from .methods.sampling.gibbs import Gibbs as Gibbs
+from .methods.truncated.method import Truncated as Truncated
+from .methods.variational.belief_propagation import LoopyBP as LoopyBP
+from .methods.variational.chernoff import Chernoff as Chernoff
+from .methods.variational.expectation_propagation import ExpectationPropagation as ExpectationPropagation
+from .methods.variational.generalized_bp import GeneralizedBP as GeneralizedBP
+from .methods.variational.mean_field import MeanField as MeanField, StructuredMeanField as StructuredMeanField
+from .methods.variational.preconditioner import Preconditioner as Preconditioner
+from .methods.variational.tree_reweighted import TreeReweighted as TreeReweighted
+from .queries.engine import compile as compile
+from .queries.inference import (
+    infer as infer,
+    joint as joint,
+    log_partition as log_partition,
+    marginals as marginals,
+    partition_function as partition_function,
+    plan as plan,
+)
+from .queries.moments import (
+    covariance as covariance,
+    entropy as entropy,
+    expectation as expectation,
+    f_divergence as f_divergence,
+    kl_divergence as kl_divergence,
+    variance as variance,
+)
+from .queries.probabilities import (
+    log_partition_bounds as log_partition_bounds,
+    marginal_bounds as marginal_bounds,
+    probability as probability,
+    probability_bounds as probability_bounds,
+)
+from .queries.states import k_best as k_best, most_probable as most_probable, sample as sample

@@ -14,16 +14,16 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence
-from factoralg.algebra.model import Model
-from factoralg.algebra.network import reduce_runs, starts_of
+from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ConvergenceWarning, FactorAlgError, InvalidInput, TooExpensive
 from factoralg.formats.files import FilePath, write_lines
-from factoralg.methods.choice import chosen, inferred
-from factoralg.methods.exact import Exact
-from factoralg.methods.gibbs import Gibbs
-from factoralg.methods.records import EXACT, Inference
-from factoralg.methods.truncated import Truncated
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import inferred, resolve
+from factoralg.methods.sampling.gibbs import Gibbs
+from factoralg.methods.truncated.method import Truncated
+from factoralg.network.runs import reduce_runs, starts_of
 from factoralg.queries.options import Question
+from factoralg.results import EXACT, Inference
 from factoralg.runtime.jit import kernels_loaded
 from factoralg.runtime.limits import Memory
 from factoralg.runtime.threads import load
@@ -136,15 +136,15 @@ def compare(
     if not isinstance(methods, Iterable):
         raise InvalidInput(f"compare takes a list of methods, not {methods!r}.")
     labelled = methods.items() if isinstance(methods, Mapping) else [(label_of(method), method) for method in methods]
-    checked = [(label, chosen(None, None, method)) for label, method in labelled]
+    checked = [(label, resolve(None, None, method)) for label, method in labelled]
     with warnings.catch_warnings(action="ignore", category=ConvergenceWarning):  # the table says so
         if not isinstance(reference, Inference):
             reference = (
                 _reference(question)
                 if reference is None
-                else inferred(chosen(None, None, reference), question.model, question.limits)
+                else inferred(resolve(None, None, reference), question.model, question.limits)
             )
-        if reference.marginals._model.states != model.states or reference.marginals._model.variables != model.variables:
+        if reference.marginals.model.states != model.states or reference.marginals.model.variables != model.variables:
             raise InvalidInput("The reference is a result for another model.")
         scored = [_score(label, method, question, reference) for label, method in checked]
     return Comparison(tuple(row for row, _ in scored), tuple(result for _, result in scored), reference)
@@ -169,7 +169,7 @@ def _score(label: str, method: Any, question: Question, reference: Inference) ->
             seconds = time.perf_counter() - start
     except FactorAlgError as error:
         return Score(label, tau, note=str(error)), None
-    truth, found, cards = reference.marginals._flat, result.marginals._flat, question.model._cards
+    truth, found, cards = reference.marginals.flat, result.marginals.flat, lowered(question.model).cards
     starts, notes, relative = starts_of(cards), [] if result.converged else ["not converged"], None
     gaps = truth[starts[:-1]] - truth[starts[1:] - 1]
     if (cards != 2).any() or not len(cards) or np.abs(gaps).min() < 1e-12:

@@ -13,8 +13,8 @@ from factoralg.algebra.model import Model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, is_scalar
 from factoralg.errors import InvalidInput, require_count, require_range
-from factoralg.methods.records import generator
 from factoralg.runtime.jit import Array
+from factoralg.runtime.seeds import generator
 
 __all__ = ["biased_ising", "boltzmann", "cancer", "ising", "spin_glass", "third_order_grid"]
 

@@ -9,13 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
+from factoralg.algebra.model import Model, lowered
 from factoralg.comparison import Comparison, label_of
 from factoralg.errors import InvalidInput, require_choice
-from factoralg.methods.records import Inference, Marginals
+from factoralg.network.shape import Name
 from factoralg.planning.elimination import Graph
 from factoralg.planning.plan import Plan
+from factoralg.results import Inference, Marginals
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import load
 from factoralg.text import printable
@@ -107,7 +107,7 @@ def graph(
 
     Variables lie at `positions`, or in order on a grid with `columns`, or else by their distances in the graph.
     """
-    ax, count, edges = _axes(ax, 5.5, 5.8), len(model.variables), Graph.of(model._network.shape).edges()
+    ax, count, edges = _axes(ax, 5.5, 5.8), len(model.variables), Graph.of(lowered(model).network.shape).edges()
     if positions is not None:
         points = np.array([positions[name] for name in model.variables], float)
     else:
@@ -117,7 +117,7 @@ def graph(
             else _layout(count, edges)
         )
     pairs = getattr(deleted, "deleted_edges", ()) if isinstance(deleted, Inference) else deleted
-    gone = {tuple(sorted(model._positions(pair))) for pair in pairs}
+    gone = {tuple(sorted(lowered(model).positions(pair))) for pair in pairs}
     marks, lines = (
         np.array([tuple(edge) in gone for edge in edges.tolist()], bool),
         load("matplotlib.collections", "plot"),

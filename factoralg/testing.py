@@ -11,8 +11,8 @@ from hypothesis import strategies as st
 
 from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
 from factoralg.algebra.polynomial import Polynomial
+from factoralg.network.shape import Name
 
 __all__ = ["coefficients", "edges", "means", "models", "polynomials"]
 

@@ -29,7 +29,7 @@ def message(text: object) -> str:
 def brief(kind: Kind) -> Kind:
     """Keeps a class's repr within a screen."""
     whole: Any = kind.__repr__
-    kind.__repr__ = lambda self: shortened(whole(self))  # type: ignore[assignment]
+    kind.__repr__ = lambda self: shortened(whole(self))  # type: ignore[assignment, misc]
     return kind
 
 

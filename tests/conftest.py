@@ -15,5 +15,5 @@ settings.load_profile("quick")
 def compiled_passes():
     """The tests' models are small enough to be interpreted, but users' models get the compiled kernels."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("factoralg.execution.truncation.INTERPRETED_FLOPS", -1)
+        patch.setattr("factoralg.engines.truncation.passes.INTERPRETED_FLOPS", -1)
         yield

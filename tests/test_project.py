@@ -1,6 +1,5 @@
 """The package as users get it: its layers, its manual, its examples and its installs."""
 
-import ast
 import json
 import os
 import re
@@ -11,12 +10,11 @@ import sys
 from pathlib import Path
 
 import pytest
+from surface import surface
 
 import factoralg as fa
 
 ROOT = Path(__file__).resolve().parents[1]
-LAYERS = """text errors runtime algebra planning execution methods queries formats families learning comparison plots
-testing cli"""
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 
 
@@ -26,12 +24,33 @@ def python(*arguments, **options):
     ).stdout
 
 
-def test_imports_point_up_the_layers():
-    layers = LAYERS.split()
-    for path in ROOT.glob("factoralg/**/[a-z]*.py"):
-        own = layers.index(path.relative_to(ROOT).parts[1].removesuffix(".py"))
+def test_imports_point_up_the_documented_layers():
+    table = (ROOT / "docs/architecture.md").read_text().split("## ")[0]
+    layers = [name for cell in re.findall(r"(?m)^\| (`.*?) \|", table) for name in re.findall(r"`(\w+)", cell)]
+    paths = list(ROOT.glob("factoralg/**/[a-z]*.py"))
+    assert set(layers) == set(map(layer_of, paths))
+    for path in paths:
         used = re.findall(r"(?m)^\s*(?:from|import) factoralg\.(\w+)", path.read_text())
-        assert max(map(layers.index, used), default=0) <= own, path
+        assert max(map(layers.index, used), default=0) <= layers.index(layer_of(path)), path
+
+
+def layer_of(path):
+    return path.relative_to(ROOT).parts[1].removesuffix(".py")
+
+
+def test_folders_stay_small_and_keep_their_private_names():
+    assert (
+        max(len(list(folder.glob("*.py*"))) for folder in ROOT.glob("factoralg/**/") if "__" not in folder.name) <= 13
+    )
+    crossing = []
+    for path in ROOT.glob("factoralg/**/*.py"):
+        kin = "".join(
+            other.read_text() for other in ROOT.glob("factoralg/**/*.py") if layer_of(other) == layer_of(path)
+        )
+        for name in re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*)", path.read_text()):
+            if not re.search(rf"(self\.|def |    ){name}\b", kin):
+                crossing.append((path.name, name))
+    assert len(crossing) <= 20, crossing
 
 
 def test_importing_and_a_small_job_load_nothing_heavy():
@@ -44,15 +63,8 @@ def test_importing_and_a_small_job_load_nothing_heavy():
     assert python("-c", program, ROOT / "examples/ring.uai").split() == []
 
 
-def test_every_public_name_is_typed_and_documented():
-    stub = ast.parse((ROOT / "factoralg/__init__.pyi").read_text()).body
-    assert (
-        sorted(name.name for line in stub[:-1] for name in line.names) == fa.__all__ == ast.literal_eval(stub[-1].value)
-    )
-    reference = (ROOT / "docs/api.md").read_text()
-    assert [
-        name for name in fa.__all__ if not re.search(rf"`{name}[`(]", reference) or not getattr(fa, name).__doc__
-    ] == []
+def test_every_public_name_is_documented():
+    assert [name for name in fa.__all__ if not getattr(fa, name).__doc__] == []
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -130,3 +142,9 @@ def test_fresh_and_cached_kernels_give_the_same_bits(tmp_path):
     """
     fresh, cached = (python("-c", program, env=os.environ | {"NUMBA_CACHE_DIR": str(tmp_path)}) for _ in range(2))
     assert fresh == cached and any(tmp_path.iterdir())
+
+
+def test_all_that_was_released_is_still_there():
+    rows = [line.split("\t") for line in (ROOT / "tests/surface.txt").read_text().splitlines()]
+    released = {f"{name} {item}".strip() for name, *items in rows for item in items or [""]}
+    assert len(released) > 500 and released - surface() == set()

@@ -1,1 +1,1 @@
-"""What a model is: polynomials, their rewrites, factors, evidence, and the flat arrays behind them."""
+"""What users write: polynomials, their rewrites, factors, evidence and models."""

@@ -4,9 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import Scalar, rational, table_of
 from factoralg.errors import InvalidInput, unknown
+from factoralg.network.shape import Name
 from factoralg.text import brief
 
 Evidence = Mapping[Name, Any]

@@ -10,9 +10,11 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
-from factoralg.algebra.names import Name, name_of, names_of
-from factoralg.algebra.scalars import Scalar, divide, is_scalar, log_sum, table_of, to_floats, to_logs
+from factoralg.algebra.names import name_of, names_of
+from factoralg.algebra.scalars import Scalar, divide, exact_logs, is_scalar, table_of, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
+from factoralg.network.runs import log_sum
+from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
@@ -108,7 +110,7 @@ class Factor:
     @property
     def log_weights(self) -> Array:
         """Float logs of the weights, -inf where a state is forbidden."""
-        return to_floats(self._table) if self._is_log else np.asarray(to_logs(self._table))
+        return to_floats(self._table) if self._is_log else np.asarray(exact_logs(self._table))
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.array(self.weights, dtype=dtype or float)
@@ -209,3 +211,8 @@ class Factor:
         table = self._table.tolist() if self._table.size <= 64 else f"<table of shape {self.shape}>"
         states = f", states={self._labels}" if self._labels else ""
         return f"Factor{'.from_log' if self._is_log else ''}({self._scope}, {table}{states})"
+
+
+def stored(factor: Factor) -> tuple[Array, bool]:
+    """The table as it was given, and whether it holds logs."""
+    return factor._table, factor._is_log

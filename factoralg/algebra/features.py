@@ -8,11 +8,11 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model
-from factoralg.algebra.network import Network, Shape
+from factoralg.algebra.model import Model, lowered, with_scopes
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, is_scalar, scalar
 from factoralg.errors import InvalidInput
+from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -42,29 +42,29 @@ def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
     """
     polynomial = as_polynomial(feature)
     alone = Model.from_log_potential(polynomial)
-    alone._require_fit(limits)
-    own, names, expected = alone._network, alone.variables, (-1, 1) if polynomial.spins else (0, 1)
-    positions, swapped = np.array(model._positions(names), np.int64), np.zeros(len(names), bool)
+    lowered(alone).require_fit(limits)
+    own, names, expected = lowered(alone).network, alone.variables, (-1, 1) if polynomial.spins else (0, 1)
+    positions, swapped = np.array(lowered(model).positions(names), np.int64), np.zeros(len(names), bool)
     for i in np.unique(own.shape.members).tolist():
-        labels = tuple(model._labels_at(positions[i]))
+        labels = tuple(lowered(model).labels_at(positions[i]))
         if len(labels) != 2 or (all(map(is_scalar, labels)) and set(labels) != set(expected)):
             raise InvalidInput(f"The polynomial takes {names[i]!r} to be {expected}, but its states are {labels}.")
         swapped[i] = labels == expected[::-1]
     slots, entries, states = own.shape.incidence
     moves = swapped[own.shape.members][slots] * (1 - 2 * states) * own.shape.strides[slots]
     sources = np.arange(len(own.logs)) + np.bincount(entries, moves, len(own.logs)).astype(np.int64)
-    return Network(Shape(model._cards, own.shape.starts, positions[own.shape.members]), own.logs[sources])
+    return Network(Shape(lowered(model).cards, own.shape.starts, positions[own.shape.members]), own.logs[sources])
 
 
 def with_features(model: Model, features: Sequence[Any], limits: Limits) -> tuple[Model, list[Array]]:
     """The same distribution with a factor for each term, and each feature's values over all its entries."""
     tables = [tables_of(model, feature, limits) for feature in features]
-    entries = model._expansion[0] + sum(len(table.logs) for table in tables)
+    entries = lowered(model).expansion[0] + sum(len(table.logs) for table in tables)
     limits.require_input(entries * (1 + len(tables) / 4), what="The model with its features")
     for table in tables:
-        model = model._with_scopes(table.shape)
-    values, end = list[Array](), len(model._network.logs)
+        model = with_scopes(model, table.shape)
+    values, end = list[Array](), len(lowered(model).network.logs)
     for table in reversed(tables):
-        values.insert(0, np.zeros(len(model._network.logs)))
+        values.insert(0, np.zeros(len(lowered(model).network.logs)))
         values[0][end - len(table.logs) : end], end = table.logs, end - len(table.logs)
     return model, values

@@ -7,8 +7,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.errors import InvalidInput
-
-Name = Any
+from factoralg.network.shape import Name
 
 
 def name_of(variable: Any) -> Name:

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra import rewrites
-from factoralg.algebra.names import Name, name_of, names_of, ordered
+from factoralg.algebra.names import name_of, names_of, ordered
 from factoralg.algebra.rewrites import Term, Terms, collect, members
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar
 from factoralg.algebra.term_arrays import (
@@ -25,6 +25,7 @@ from factoralg.algebra.term_arrays import (
     numbered_block,
 )
 from factoralg.errors import InvalidInput, TooExpensive, require_count, unknown
+from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached, load

@@ -7,8 +7,8 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from itertools import combinations
 from math import prod
 
-from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import Scalar, scalar
+from factoralg.network.shape import Name
 
 Term = frozenset[Name]
 Terms = dict[Term, Scalar]

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.evidence import state_weights
-from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
-from factoralg.algebra.network import owners_of, starts_of
-from factoralg.algebra.scalars import to_logs
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.scalars import exact_logs
 from factoralg.errors import InvalidInput, unknown, warn
+from factoralg.network.runs import owners_of, starts_of
+from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 
 MISSING = -1
@@ -29,15 +29,15 @@ class Rows:
         count, columns = _columns(model, rows)
         self.states = np.full((count, len(model.variables)), MISSING, np.int32)
         for name, values in columns:
-            i = model._position(name)
-            known = {label: index for index, label in enumerate(model._labels_at(i))} | {None: MISSING}
+            i = lowered(model).position(name)
+            known = {label: index for index, label in enumerate(lowered(model).labels_at(i))} | {None: MISSING}
             try:
                 self.states[:, i] = [known[value] if value == value else MISSING for value in values]
             except (KeyError, TypeError, ValueError):
                 self.states[:, i] = [self._read(row, i, value) for row, value in enumerate(values)]
 
     def _read(self, row: int, i: int, value: Any) -> int:
-        name, labels = self.model.variables[i], self.model._labels_at(i)
+        name, labels = self.model.variables[i], lowered(self.model).labels_at(i)
         try:
             if _is_missing(value):
                 return MISSING
@@ -54,19 +54,23 @@ class Rows:
 
     def evidence(self, row: int) -> dict[Name, Any]:
         model = self.model
-        hard = {i: model._labels_at(i)[state] for i, state in enumerate(self.states[row].tolist()) if state != MISSING}
+        hard = {
+            i: lowered(model).labels_at(i)[state]
+            for i, state in enumerate(self.states[row].tolist())
+            if state != MISSING
+        }
         return {model.variables[i]: finding for i, finding in (hard | self.soft.get(row, {})).items()}
 
     def state_logs(self, rows: range) -> Array:
         """For each of these rows, a log weight for each state."""
-        model, starts = self.model, starts_of(self.model._cards)
+        model, starts = self.model, starts_of(lowered(self.model).cards)
         owners = owners_of(starts)
         observed = self.states[rows.start : rows.stop, owners]
         logs = np.where((observed == MISSING) | (observed == np.arange(len(owners)) - starts[owners]), 0.0, -np.inf)
         for row in rows if self.soft else ():
             for i, finding in self.soft.get(row, {}).items():
-                weights = np.array(state_weights(model.variables[i], model._labels_at(i), finding), object)
-                logs[row - rows.start, starts[i] : starts[i + 1]] = to_logs(weights)
+                weights = np.array(state_weights(model.variables[i], lowered(model).labels_at(i), finding), object)
+                logs[row - rows.start, starts[i] : starts[i + 1]] = exact_logs(weights)
         return logs
 
 
@@ -128,7 +132,7 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
                 (columns.get(key) or columns.setdefault(key, [None] * len(listed)))[number] = value
         merged: dict[int, list[Any]] = {}
         for key, values in columns.items():  # a name and its variable may both have been used
-            other = merged.setdefault(model._position(key), values)
+            other = merged.setdefault(lowered(model).position(key), values)
             other[:] = [a if b is None else b for a, b in zip(other, values)] if other is not values else other
         return len(listed), ((model.variables[i], values) for i, values in merged.items())
     if not any(isinstance(row, list | tuple | np.ndarray) for row in listed):

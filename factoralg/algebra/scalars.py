@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.errors import InvalidInput
+from factoralg.network.runs import to_logs
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import load
 
@@ -62,11 +63,10 @@ def to_floats(values: Any) -> Array:
         ) from None
 
 
-def to_logs(weights: Array) -> Array:
+def exact_logs(weights: Array) -> Array:
     """Float logs of weights, with -inf for zero. Exact weights may lie outside the range of a float."""
     if weights.dtype != object:
-        with np.errstate(divide="ignore"):
-            return np.log(weights)
+        return to_logs(weights)
     return to_floats([_log(weight) for weight in weights.ravel()]).reshape(weights.shape)
 
 
@@ -103,10 +103,3 @@ def table_of(values: Any, *, log: bool) -> Array:
         )
     table.flags.writeable = False
     return table
-
-
-def log_sum(logs: Array, axis: int | tuple[int, ...] | None = None) -> Array:
-    """log Σ exp along the axes, without overflow."""
-    top = np.max(logs, axis=axis, keepdims=True)
-    top = np.where(np.isfinite(top), top, 0.0)
-    return to_logs(np.asarray(np.sum(np.exp(logs - top), axis=axis))) + np.squeeze(top, axis=axis)

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import table_of
 from factoralg.errors import InvalidInput
+from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 
 # Rows of positions in the polynomial's variables, ascending within a row, and a coefficient for each row.

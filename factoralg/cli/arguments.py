@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import ast
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -11,28 +12,22 @@ from typing import Annotated, Any
 from typer import Argument, Option
 
 import factoralg as fa
+from factoralg.algebra.model import lowered
 from factoralg.cli.terminal import note
 from factoralg.errors import InvalidInput, unknown
 from factoralg.formats.files import uncompressed
 from factoralg.runtime.threads import load
 
-METHODS = {
-    "exact": "Exact",
-    "truncated": "Truncated",
-    "edge-deletion": "EdgeDeletion",
-    "loopy-bp": "LoopyBP",
-    "generalized-bp": "GeneralizedBP",
-    "expectation-propagation": "ExpectationPropagation",
-    "mean-field": "MeanField",
-    "structured-mean-field": "StructuredMeanField",
-    "tree-reweighted": "TreeReweighted",
-    "preconditioner": "Preconditioner",
-    "gibbs": "Gibbs",
-    "enumeration": "Enumeration",
-    "linear-relaxation": "LinearRelaxation",
-    "tree-reweighted-max-product": "TreeReweightedMaxProduct",
-    "quadratic-relaxation": "QuadraticRelaxation",
-}
+
+def exported_methods() -> list[str]:
+    """Read from the list of public names, because importing every method would slow the command's start."""
+    stub = ast.parse(Path(fa.__file__).with_suffix(".pyi").read_text(encoding="utf-8")).body
+    lines = (line for line in stub if isinstance(line, ast.ImportFrom) and (line.module or "").startswith("methods."))
+    return [name.name for line in lines for name in line.names]
+
+
+# Every exported method under its name in lower case, with a hyphen between words.
+METHODS = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower(): name for name in exported_methods()}
 
 File = Annotated[
     Path, Argument(help="A model: .uai, .LG, .fg, .qubo or .json, perhaps with .gz or .xz.", metavar="FILE")
@@ -89,7 +84,11 @@ def finding(model: fa.Model, text: str) -> dict[Any, Any]:
     names = set(map(str, model.variables))
     cut = next((m.start() for m in re.finditer("=", text) if text[: m.start()] in names), text.index("="))
     name = variable(model, text[:cut])
-    return {name: _spelled("state", text[cut + 1 :], model._labels_at(model._position(name)), f" of variable {name!r}")}
+    return {
+        name: _spelled(
+            "state", text[cut + 1 :], lowered(model).labels_at(lowered(model).position(name)), f" of variable {name!r}"
+        )
+    }
 
 
 def widths(text: str) -> list[int]:

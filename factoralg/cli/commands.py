@@ -56,7 +56,7 @@ def infer(
             details = {"converged": result.converged, "error": result.error, "width": result.plan and result.plan.width}
             print_json(log_z=result.log_z, kind=result.kind, **details, marginals=by_name(result.marginals.items()))
         elif output == "table":
-            print(as_text(f"Inference by {type(result.method).__name__}", result._summary()), end="\n\n")
+            print(as_text(f"Inference by {type(result.method).__name__}", result.summary()), end="\n\n")
             rows = [
                 [str(name), *(f"{s}: {p:.6f}" for s, p in zip(model.states[name], row))]
                 for name, row in result.marginals.items()

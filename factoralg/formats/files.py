@@ -10,12 +10,13 @@ from pathlib import Path
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence
-from factoralg.algebra.model import Model, require_model
-from factoralg.algebra.network import Network, Shape
+from factoralg.algebra.factor import stored
+from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
 from factoralg.formats import libdai, native, qubo, uai
 from factoralg.formats.tokens import OPENERS
+from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 
@@ -110,25 +111,25 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
         lost.append(
             "the variables' order" if labels is model.variables else "the variables' names (they are numbered in order)"
         )
-    if any(states != tuple(range(len(states))) for states in model._labels.values()):
+    if any(states != tuple(range(len(states))) for states in lowered(model).labels.values()):
         lost.append("the states' labels (they are numbered in order)")
-    model._require_fit(Limits.of())
+    lowered(model).require_fit(Limits.of())
     if kind == "qubo":
         return qubo.model_lines(count, _quadratic_terms(model, lost))
-    if model._findings:
+    if lowered(model).findings:
         lost.append("the evidence apart from the model (it is written as factors)")
     # A .fg file knows a variable only through its factors.
     extra = {
-        *model._findings,
-        *(set(range(count)).difference(model._network.shape.members.tolist()) if kind == "fg" else ()),
+        *lowered(model).findings,
+        *(set(range(count)).difference(lowered(model).network.shape.members.tolist()) if kind == "fg" else ()),
     }
-    unaries = Network(Shape.of(model._cards, []).with_unaries_first(), model._state_logs).select(
+    unaries = Network(Shape.of(lowered(model).cards, []).with_unaries_first(), lowered(model).state_logs).select(
         np.array(sorted(extra), np.int64)
     )
-    network = model._network.extended(unaries)
+    network = lowered(model).network.extended(unaries)
     values = np.maximum(network.logs, uai.LOG_OF_ZERO) if kind == "lg" else _weights(model, network.logs)
-    if not model._flat:
-        tables = (f._table for f in model.factors if f._table.dtype == object)
+    if not lowered(model).flat:
+        tables = (table for table, _ in map(stored, model.factors) if table.dtype == object)
         if any(
             to_floats(table).ravel().tolist() != table.ravel().tolist()
             for table in tables
@@ -149,21 +150,21 @@ def _weights(model: Model, logs: Array) -> Array:
         )
     weights = np.exp(logs)
     # Weights that were given as such are written as they were, not through their logs.
-    if model._flat and not model._flat[2]:
-        weights[: len(model._flat[1])] = model._flat[1]
-    elif not model._flat and model._polynomial is None:
+    if (flat := lowered(model).flat) and not flat[2]:
+        weights[: len(flat[1])] = flat[1]
+    elif not flat and lowered(model).polynomial is None:
         given = np.concatenate([np.empty(0), *(to_floats(factor.weights).ravel() for factor in model.factors)])
         weights[: len(given)] = given
     return weights
 
 
 def _quadratic_terms(model: Model, lost: list[str]) -> dict[tuple[int, ...], float]:
-    potential = model._potential(by_label=False)
-    if potential is None or potential.degree > 2 or model._findings:
+    potential = lowered(model).potential(by_label=False)
+    if potential is None or potential.degree > 2 or lowered(model).findings:
         raise InvalidInput(
             "A .qubo file holds only binary variables in terms of at most two, without zeros or evidence."
         )
-    exact = {tuple(model._positions(scope)): -value for scope, value in potential.to_binary().terms.items()}
+    exact = {tuple(lowered(model).positions(scope)): -value for scope, value in potential.to_binary().terms.items()}
     terms = dict(zip(exact, to_floats(list(exact.values())).tolist()))
     if terms != exact:
         lost.append("exact numbers (they are rounded)")

@@ -4,9 +4,9 @@ import math
 from fractions import Fraction
 from typing import Any
 
-from factoralg.algebra.names import Name
 from factoralg.algebra.scalars import Scalar, is_symbolic
 from factoralg.errors import InvalidInput
+from factoralg.network.shape import Name
 from factoralg.runtime.threads import load
 
 _FUNCTIONS = "Add", "Mul", "Pow", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atanh", "Abs"

@@ -7,9 +7,9 @@ from pathlib import Path
 
 import numpy as np
 
-from factoralg.algebra.model import Model
-from factoralg.algebra.network import Shape
+from factoralg.algebra.model import Model, table_model
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, Tokens, joined
+from factoralg.network.shape import Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -45,7 +45,7 @@ def read_model(path: Path, limits: Limits) -> Model:
     values[np.array(entries, np.int64)] = weights
     number = {label: v for v, label in enumerate(names)}
     shape = Shape.of([cards[label] for label in names], ([number[label] for label in scope] for scope in scopes))
-    return Model._from_tables(shape, values, False, names)
+    return table_model(shape, values, False, names)
 
 
 def model_lines(shape: Shape, values: Array, labels: Sequence[int]) -> Iterator[str]:

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model, require_model
+from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, warn
@@ -27,7 +27,7 @@ def from_dimod(source: Any, beta: Scalar = 1) -> Model:
 def to_dimod(model: Model) -> Any:
     """The energy, with beta in it: a BinaryQuadraticModel or, above degree 2, a BinaryPolynomial."""
     dimod, potential = load("dimod"), require_model(model).log_potential
-    if potential is None or model._findings:
+    if potential is None or lowered(model).findings:
         raise InvalidInput("dimod takes only binary variables, without hard zeros or evidence.")
     terms = dict(zip(potential.terms, (-to_floats(list(potential.terms.values()))).tolist()))
     kind, linear = (
@@ -94,7 +94,7 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
         return network
     # pgmpy counts equal factors once, so those with one scope are multiplied here.
     merged = {
-        frozenset([name]): Factor([name], model._findings.get(i, [1] * len(states[name])))
+        frozenset([name]): Factor([name], lowered(model).findings.get(i, [1] * len(states[name])))
         for i, name in enumerate(model.variables)
     }
     for factor in model.factors if model.variables else ():
@@ -115,7 +115,7 @@ def _float_weights(factor: Factor) -> Any:
 
 
 def _require_bayesian(model: Model) -> None:
-    if model._findings:
+    if lowered(model).findings:
         raise InvalidInput("A Bayesian network cannot hold evidence. Give it to pgmpy's query instead.")
     children = [factor.scope[-1:] for factor in model.factors]
     if len(children) != len(model.variables) or set(children) != {(name,) for name in model.variables}:

@@ -2,14 +2,15 @@
 
 import json
 import math
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.evidence import Likelihood
-from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model
+from factoralg.algebra.factor import Factor, stored
+from factoralg.algebra.model import Model, lowered, model_of, polynomial_model
 from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import scalar
@@ -25,28 +26,32 @@ def model_text(model: Model) -> str:
     def numbers(values: Any) -> list[Any]:
         return [number_to_json(value) for value in values]
 
-    labelled = (model._labels.get(name) for name in model.variables)
+    labelled = (lowered(model).labels.get(name) for name in model.variables)
     parts: dict[str, Any] = {
         "format": FORMAT,
         "version": VERSION,
         "variables": name_to_json(model.variables),
-        "states": [name_to_json(labels or count) for labels, count in zip(labelled, model._cards.tolist())],
-        "evidence": [{"variable": i, "weights": numbers(weights)} for i, weights in sorted(model._findings.items())],
+        "states": [name_to_json(labels or count) for labels, count in zip(labelled, lowered(model).cards.tolist())],
+        "evidence": [
+            {"variable": i, "weights": numbers(weights)} for i, weights in sorted(lowered(model).findings.items())
+        ],
     }
-    if (polynomial := model._polynomial) is not None:
+    if (polynomial := lowered(model).polynomial) is not None:
         parts["polynomial"] = {
-            "role": "energy" if model._is_energy else "log potential",
-            "beta": number_to_json(-model._scale if model._is_energy else 1),
+            "role": "energy" if lowered(model).is_energy else "log potential",
+            "beta": number_to_json(-lowered(model).scale if lowered(model).is_energy else 1),
             "spins": polynomial.spins,
-            "terms": [[model._positions(scope), number_to_json(value)] for scope, value in polynomial.terms.items()],
+            "terms": [
+                [lowered(model).positions(scope), number_to_json(value)] for scope, value in polynomial.terms.items()
+            ],
         }
     else:
         parts["factors"] = [
             {
-                "scope": model._positions(f.scope),
-                "log_weights" if f._is_log else "weights": numbers(f._table.ravel().tolist()),
+                "scope": lowered(model).positions(f.scope),
+                "log_weights" if is_log else "weights": numbers(table.ravel().tolist()),
             }
-            for f in model.factors
+            for f, (table, is_log) in zip(model.factors, map(stored, model.factors))
         ]
     lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in parts.items())
     return "{\n" + ",\n".join(lines) + "\n}"
@@ -131,13 +136,14 @@ def _model(parts: Any, limits: Limits) -> Model:
         terms = [(named(scope), number_from_json(value)) for scope, value in source["terms"]]
         polynomial = Polynomial._from_pairs(terms, source["spins"], names)
         sign = {"energy": -1, "log potential": 1}[source["role"]]
-        model = Model._from_polynomial(polynomial, sign * scalar(number_from_json(source["beta"])), sign < 0, names)
-        if states != [model._labels.get(name, 2) for name in names]:
+        model = polynomial_model(polynomial, sign * scalar(number_from_json(source["beta"])), sign < 0, names)
+        if states != [lowered(model).labels.get(name, 2) for name in names]:
             raise InvalidInput("the states of a polynomial's variables must be 2 or, for spins, [-1, 1]")
     else:
         factors = [factor(*entry) for entry in enumerate(_listed(parts["factors"]))]
         model = Model(factors, states=dict(zip(names, states)), variables=names)
-        model.__dict__["_labels"] = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
+        given = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
+        model = model_of(replace(lowered(model), labels=given))  # type: ignore[arg-type]
     for entry in _listed(parts.get("evidence", [])):
         weights = np.array(_weights(entry["weights"]), object)
         model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]

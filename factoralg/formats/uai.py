@@ -7,10 +7,10 @@ from pathlib import Path
 
 import numpy as np
 
-from factoralg.algebra.model import Model
-from factoralg.algebra.network import Shape
+from factoralg.algebra.model import Model, lowered, table_model
 from factoralg.errors import warn
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
+from factoralg.network.shape import Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -51,7 +51,7 @@ def read_model(path: Path, limits: Limits, *, log: bool) -> Model:
     table[table <= LOG_OF_ZERO] = -np.inf
     if header.upper() == "BAYES":
         _check_rows(path, shape, np.exp(np.minimum(table, 700)) if log else table)
-    return Model._from_tables(shape, table, log)
+    return table_model(shape, table, log)
 
 
 def _check_rows(path: Path, shape: Shape, weights: Array) -> None:
@@ -97,15 +97,17 @@ def read_evidence(path: Path, model: Model, limits: Limits) -> Model:
         several = " (a file with several samples of evidence must be split)" * (count > 1)
         raise tokens.error(f"{count} observed variables need {2 * count} numbers, but {left} follow{surplus}{several}")
     numbered = all(type(name) is int for name in model.variables)
-    positions = model._index if numbered else {i: i for i in range(len(model.variables))}
+    positions = lowered(model).index if numbered else {i: i for i in range(len(model.variables))}
     observed: dict[int, int] = {}
     for _ in range(count):
         if (variable := tokens.integer("an observed variable")) not in positions:
             raise tokens.error(f"variable {variable} is out of range: the model has {len(positions)} variables")
-        state = tokens.integer(f"the state of variable {variable}", 0, int(model._cards[positions[variable]]) - 1)
+        state = tokens.integer(
+            f"the state of variable {variable}", 0, int(lowered(model).cards[positions[variable]]) - 1
+        )
         if observed.setdefault(positions[variable], state) != state:
             raise tokens.error(f"variable {variable} is observed in two different states")
-    return model.condition({model.variables[i]: model._labels_at(i)[state] for i, state in observed.items()})
+    return model.condition({model.variables[i]: lowered(model).labels_at(i)[state] for i, state in observed.items()})
 
 
 def model_lines(shape: Shape, values: Array) -> Iterator[str]:

@@ -10,13 +10,13 @@ import numpy as np
 
 from factoralg.algebra.features import as_polynomial
 from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
 from factoralg.learning.likelihood import LogLikelihood
-from factoralg.methods.choice import chosen
-from factoralg.methods.records import ESTIMATE, EXACT, labelled
+from factoralg.methods.protocol import resolve
+from factoralg.network.shape import Name
+from factoralg.results import ESTIMATE, EXACT, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 from factoralg.runtime.progress import report
@@ -82,7 +82,7 @@ def fit(
     blank = Model.from_log_potential(sum((0 * p for p in polynomials), Polynomial()), variables=variables)
     if not l2:
         _require_independent(names, polynomials)
-    likelihood = LogLikelihood(blank, polynomials, data, chosen(tau, None, None), Limits.of(memory, threads))
+    likelihood = LogLikelihood(blank, polynomials, data, resolve(tau, None, None), Limits.of(memory, threads))
     scales = np.abs(likelihood.values[:, :-1]).max(axis=1, initial=0)
     theta, value, covariance, converged = _Newton(likelihood, names, np.where(scales > 0, scales, 1.0), l2).climb()
     if not converged:

@@ -7,16 +7,14 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.core import clamped
 from factoralg.algebra.features import with_features
-from factoralg.algebra.model import Model
-from factoralg.algebra.network import Network
+from factoralg.algebra.model import Model, lowered, with_findings, with_logs
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rows import MISSING, Rows
 from factoralg.errors import InvalidInput
-from factoralg.methods.choice import pinned
-from factoralg.methods.exact import Exact
-from factoralg.methods.truncated import Truncated
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import Method, pinned
+from factoralg.network.core import clamped
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
@@ -25,9 +23,7 @@ from factoralg.runtime.threads import load
 class LogLikelihood:
     """Σ over rows of log Z(θ | row) - log Z(θ). Equal rows are taken once, with their count."""
 
-    def __init__(
-        self, blank: Model, features: Sequence[Polynomial], data: Any, method: Exact | Truncated, limits: Limits
-    ) -> None:
+    def __init__(self, blank: Model, features: Sequence[Polynomial], data: Any, method: Method, limits: Limits) -> None:
         rows = Rows(blank, data)
         if rows.soft:
             raise InvalidInput(
@@ -37,7 +33,7 @@ class LogLikelihood:
         if not len(observed):
             raise InvalidInput("The data has no observed values.")
         self._model, values = with_features(blank, features, limits)
-        self._core, self._limits, self._sources = self._model._core, limits, np.array(values)
+        self._core, self._limits, self._sources = lowered(self._model).core, limits, np.array(values)
         self.values = np.array([self._core.gather(row) for row in values])  # [feature, entry of the core]
         self._states, self._counts = np.unique(observed, axis=0, return_counts=True)
         self._whole = (self._states != MISSING).all(axis=1)
@@ -48,8 +44,7 @@ class LogLikelihood:
         self._patterns = np.append(np.full((1, observed.shape[1]), MISSING), self._states[~self._whole], axis=0)
         self._weights = np.append(-len(observed), self._counts[~self._whole])
         self._method = pinned(method, self._model)
-        run = self._method.prepare(self._model, limits) if isinstance(self._method, Truncated) else self._method
-        self._runner = run.runner(self._model, limits, repeats=100) if isinstance(run, Exact) else None
+        self._runner = self._method.runner(self._model, limits, 100) if hasattr(self._method, "runner") else None
         self.exact = self._runner is not None
 
     def __call__(self, thetas: Array) -> tuple[float, Array]:
@@ -78,8 +73,8 @@ class LogLikelihood:
             thetas @ self._sources,
             {i: (1 - s, s) for i, s in enumerate(pattern.tolist()) if s != MISSING},
         )
-        model = self._model._with_findings(findings)._with_network(Network(self._model._network.shape, sources[0]))
-        core, run = model._core, self._method.prepare(model, self._limits)
+        model = with_logs(with_findings(self._model, findings), sources[0])
+        core, run = lowered(model).core, self._method.prepare(model, self._limits)
         if isinstance(run, Exact):
             runner = run.runner(model, self._limits, repeats=100)
             found = [runner.beliefs(core.gather(logs)) for logs in sources]

@@ -1,1 +1,1 @@
-"""One file for each method, and the records that they return."""
+"""One file for each method. A helper lives beside the method that needs it."""

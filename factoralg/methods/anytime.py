@@ -11,12 +11,12 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from factoralg.algebra.model import Model
+from factoralg.algebra.model import Model, lowered
 from factoralg.errors import TooExpensive, require_range
-from factoralg.methods.exact import Exact
-from factoralg.methods.records import EXACT, Bounds, Inference, MostProbable, Samples
-from factoralg.methods.truncated import Truncated
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.truncated.method import Truncated
 from factoralg.planning.search import SECOND, search
+from factoralg.results import EXACT, Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import offer, until
 
@@ -30,6 +30,9 @@ class Anytime:
 
     def __post_init__(self) -> None:
         require_range("seconds", self.seconds, 1e-9)
+
+    def shared(self, count: int) -> Anytime:
+        return Anytime(self.seconds / count)
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         def better(old: Inference, new: Inference) -> Inference:
@@ -57,7 +60,7 @@ class Anytime:
     def _improve(
         self, model: Model, limits: Limits, ask: Callable[[Any], Answer], better: Callable[[Answer, Answer], Answer]
     ) -> Answer:
-        end, shape = time.monotonic() + self.seconds, model._core.shape
+        end, shape = time.monotonic() + self.seconds, lowered(model).core.shape
         tau, strategy = _FIRST_TAU, search(shape, tau=_FIRST_TAU)
         if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
             with suppress(TooExpensive):

@@ -5,9 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factoralg.algebra.names import Name
-from factoralg.algebra.network import Shape
 from factoralg.errors import TooExpensive
+from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import ContractionPlan, format_seconds, input_bytes
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import HOPELESS_WIDTH, SECOND, Strategy

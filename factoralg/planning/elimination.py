@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.network import Shape, owners_of, ranges, starts_of
+from factoralg.network.runs import owners_of, ranges, starts_of
+from factoralg.network.shape import Shape
 from factoralg.runtime.jit import Array, kernel
 from factoralg.runtime.threads import cached
 

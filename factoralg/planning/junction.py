@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from factoralg.algebra.names import Name
+from factoralg.network.shape import Name
 from factoralg.planning.elimination import Elimination
 
 

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.names import Name
+from factoralg.network.shape import Name
 from factoralg.planning.junction import JunctionTree
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import Strategy
@@ -97,55 +97,53 @@ class ContractionPlan(Plan):
     """A plan in which every step is an einsum of two tables. It runs once for each state of the `sliced` variables."""
 
     def __init__(self, strategy: Strategy, tree: Tree, segment: float, names: Sequence[Name]) -> None:
-        self._strategy, self._names, self._segment = strategy, names, segment
-        self._tree = tree
-        self._sliced = np.flatnonzero(tree.shape.cards != strategy.shape.cards)
+        self.strategy, self.names, self._segment = strategy, names, segment
+        self.tree = tree
+        self.slicing = np.flatnonzero(tree.shape.cards != strategy.shape.cards)
         self.exact = True
         self.width = strategy.width
-        self.slices = int(np.prod(strategy.shape.cards[self._sliced].astype(object)))
+        self.slices = int(np.prod(strategy.shape.cards[self.slicing].astype(object)))
         self.flops = self.slices * sum(map(int, np.rint(np.exp2(np.sort(tree.union_bits))).tolist()))
 
     @cached
-    def _up(self) -> Program:
-        return Program.of(self._tree.laid_out(), down=False)
+    def up(self) -> Program:
+        return Program.of(self.tree.laid_out(), down=False)
 
     @cached
-    def _down(self) -> Program:
-        return Program.of(self._tree.laid_out(), down=True, segment=self._segment)
+    def down(self) -> Program:
+        return Program.of(self.tree.laid_out(), down=True, segment=self._segment)
 
     @cached
     def peak_bytes(self) -> int:  # type: ignore[override]
-        if self._tree.tables.bits.max() > 40:  # beyond any arena, whose places are 64-bit integers
-            return 8 * int(np.exp2(self._tree.tables.bits).sum() + 2.0**self._tree.largest_bits)
-        return 8 * self._down.working + input_bytes(float(np.exp2(self._strategy.shape.bits).sum()))
+        if self.tree.tables.bits.max() > 40:  # beyond any arena, whose places are 64-bit integers
+            return 8 * int(np.exp2(self.tree.tables.bits).sum() + 2.0**self.tree.largest_bits)
+        return 8 * self.down.working + input_bytes(float(np.exp2(self.strategy.shape.bits).sum()))
 
     @property
     def seconds(self) -> float:
         """A rough prediction for one core."""
-        return (
-            1e-9 * self.slices * (self._tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self._tree))
-        )
+        return 1e-9 * self.slices * (self.tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self.tree))
 
     @property
     def sliced(self) -> Scope:
-        return self._named(self._sliced)
+        return self._named(self.slicing)
 
     @cached
     def order(self) -> Scope:  # type: ignore[override]
-        return self._named(self._strategy.elimination.order)
+        return self._named(self.strategy.elimination.order)
 
     @cached
     def junction_tree(self) -> JunctionTree:
-        return JunctionTree.of(self._strategy.elimination, self._names)
+        return JunctionTree.of(self.strategy.elimination, self.names)
 
     @cached
     def inputs(self) -> tuple[Scope, ...]:
         """The scope of each input table."""
-        return tuple(map(self._named, self._tree.shape.scopes()))
+        return tuple(map(self._named, self.tree.shape.scopes()))
 
     @cached
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
-        tree = self._tree
+        tree = self.tree
         scopes, sizes = tree.tables.scopes(), np.rint(np.exp2(tree.tables.bits)).tolist()
         flops = np.rint(np.exp2(tree.union_bits)).tolist()
         return tuple(
@@ -163,22 +161,22 @@ class ContractionPlan(Plan):
 
     def to_einsum(self) -> tuple[str, list[tuple[int, ...]]]:
         """The equation and path for `opt_einsum.contract(equation, *operands, optimize=path)`, which gives Z."""
-        waiting, path = list(range(self._tree.shape.count)), []
-        for node, pair in enumerate(self._tree.children.tolist(), len(waiting)):
+        waiting, path = list(range(self.tree.shape.count)), []
+        for node, pair in enumerate(self.tree.children.tolist(), len(waiting)):
             path.append(tuple(sorted(map(waiting.index, pair))))
             del waiting[path[-1][1]], waiting[path[-1][0]]
             waiting.append(node)
-        return equation_of(self._tree.shape.scopes(), [()]), path or [(0,)]
+        return equation_of(self.tree.shape.scopes(), [()]), path or [(0,)]
 
     def _named(self, variables: Any) -> Scope:
-        return tuple(self._names[v] for v in variables)
+        return tuple(self.names[v] for v in variables)
 
     def _rows(self) -> list[tuple[str, str]]:
         rows = [*super()._rows(), ("time", f"about {format_seconds(self.seconds)} on one core")]
         if self._segment < np.inf:
             rows.append(("recomputes", "between checkpoints"))
         if self.slices > 1:
-            rows.append(("slices", f"{self.slices:,}, over {len(self._sliced)} variables"))
+            rows.append(("slices", f"{self.slices:,}, over {len(self.slicing)} variables"))
         return rows
 
 

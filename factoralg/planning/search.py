@@ -11,7 +11,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.network import Shape
+from factoralg.network.shape import Shape
 from factoralg.planning import orders
 from factoralg.planning.elimination import Elimination, Graph, whole_bits
 from factoralg.planning.tree import Tree

@@ -4,7 +4,7 @@ from collections import Counter
 
 import numpy as np
 
-from factoralg.algebra.network import Shape
+from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
 

@@ -7,7 +7,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.network import Shape, reduce_runs
+from factoralg.network.runs import reduce_runs
+from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Elimination
 from factoralg.runtime.jit import Array, grown, kernel, next_random, tight
 

@@ -8,8 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factoralg.algebra.names import Name
-from factoralg.algebra.network import Shape
+from factoralg.network.shape import Name, Shape
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.plan import Plan, Step, equation_of
 from factoralg.planning.search import Strategy
@@ -42,20 +41,20 @@ class TruncatedPlan(Plan):
     """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
 
     def __init__(self, strategy: Strategy, tau: int, names: Sequence[Name], memory: int) -> None:
-        self._strategy, self._names, self.tau, self.exact = strategy, names, tau, False
+        self.strategy, self.names, self.tau, self.exact = strategy, names, tau, False
         shape, elimination = strategy.shape, strategy.elimination
         sizes = np.exp2(np.minimum(elimination.bits, np.maximum(tau, elimination.graph.bits[elimination.order])))
-        self._entries = float(sizes.sum()) + int(shape.offsets[-1])
-        self._largest = int(max(math.ceil(sizes.max()), shape.sizes.max()))
+        self.entries = float(sizes.sum()) + int(shape.offsets[-1])
+        self.largest = int(max(math.ceil(sizes.max()), shape.sizes.max()))
         self.width = whole_bits(math.log2(sizes.max()))
         # A bucket that must be cut holds several tables, and each is halved again and again.
         tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
         self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
-        self._reserved = reserved_bytes(shape)
-        self._least_bytes = self._reserved + int(8 * self._largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
+        self.reserved = reserved_bytes(shape)
+        self.least_bytes = self.reserved + int(8 * self.largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
         # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
-        wanted = int(48 * self._entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
-        self.peak_bytes = max(min(wanted + self._least_bytes, memory), self._least_bytes)
+        wanted = int(48 * self.entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
+        self.peak_bytes = max(min(wanted + self.least_bytes, memory), self.least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:
@@ -69,7 +68,7 @@ class TruncatedPlan(Plan):
 
     @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]
-        return tuple(self._names[v] for v in self._strategy.elimination.order.tolist())
+        return tuple(self.names[v] for v in self.strategy.elimination.order.tolist())
 
     @cached
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]
@@ -77,7 +76,7 @@ class TruncatedPlan(Plan):
             return ()
         rows, tables, scopes = (part.tolist() for part in self._tape)
         names = [tuple(self.order[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
-        steps, result = [], self._strategy.shape.count
+        steps, result = [], self.strategy.shape.count
         latest: dict[int, tuple[int, tuple[Name, ...]]] = {}  # the number and scope of what each place holds
         for kind, source, target, other, axis, *_ in rows:
             if kind in (LOAD, EXPAND):

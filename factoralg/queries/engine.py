@@ -10,19 +10,18 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.core import Core, is_extreme
 from factoralg.algebra.evidence import Evidence
-from factoralg.algebra.model import Model, require_model, require_moderate
-from factoralg.algebra.network import Network, scaled
+from factoralg.algebra.lowering import require_moderate
+from factoralg.algebra.model import Model, lowered, require_model, with_logs
 from factoralg.algebra.rows import Rows
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput
-from factoralg.methods.choice import inferred, pinned, verb
-from factoralg.methods.exact import Exact, core_names
-from factoralg.methods.records import ESTIMATE, EXACT, Inference, Marginals
-from factoralg.methods.truncated import Truncated
+from factoralg.methods.protocol import inferred, pinned, verb
+from factoralg.network.core import Core, is_extreme
+from factoralg.network.shape import scaled
 from factoralg.planning.plan import Plan
 from factoralg.queries.options import Options, Question
+from factoralg.results import ESTIMATE, EXACT, Inference, Marginals
 from factoralg.runtime.jit import Array
 from factoralg.runtime.progress import report
 from factoralg.runtime.threads import cached
@@ -38,18 +37,8 @@ class Engine:
 
     def __init__(self, question: Question) -> None:
         self.model, self._question, self._limits = question.model, question, question.limits
-        self._core, self._runner = self.model._core, None
-        method = pinned(question.method, self.model)
-        if isinstance(method, Truncated):
-            strategy = method._strategy
-            assert strategy is not None
-            names = core_names(self.model)
-            # More evidence changes the core, and the order still serves for what is left of it.
-            order = [names[v] for v in strategy.elimination.order.tolist()]
-            method = Exact(_strategy=strategy) if strategy.width <= method.tau else replace(method, order=order)
-        if isinstance(method, Exact):
-            self._runner = method.runner(self.model, self._limits, repeats=4)
-        self._method = method
+        self._core, self._method = lowered(self.model).core, pinned(question.method, self.model)
+        self._runner = self._method.runner(self.model, self._limits, 4) if hasattr(self._method, "runner") else None
 
     @cached
     def plan(self) -> Plan:
@@ -60,13 +49,13 @@ class Engine:
         model = self.model.condition(evidence)
         if self._runner is None:
             if beta != 1:
-                model = model._with_network(Network(model._network.shape, self._logs(beta)))
+                model = with_logs(model, self._logs(beta))
             return inferred(self._method, model, self._limits)
         log_z, beliefs = self._runner.beliefs(self._gathered(model, beta))
         return Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan)
 
     def _logs(self, beta: float) -> Array:
-        logs = scaled(self.model._network.logs, float(to_floats(scalar(beta, "beta"))))
+        logs = scaled(lowered(self.model).network.logs, float(to_floats(scalar(beta, "beta"))))
         require_moderate(logs)
         return logs
 
@@ -74,7 +63,7 @@ class Engine:
         return (
             self._core.logs
             if beta == 1 and model is self.model
-            else self._core.weigh(self._logs(beta), model._state_logs)
+            else self._core.weigh(self._logs(beta), lowered(model).state_logs)
         )
 
     def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
@@ -89,7 +78,7 @@ class Engine:
             results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
             for row, result in enumerate(results):
                 if result is not None:
-                    log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals._flat
+                    log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
             return Batch(self, log_zs, flat, results)
         base, step = (
             self._gathered(self.model, beta),
@@ -113,7 +102,7 @@ class Engine:
         """An engine for a model over the same variables. It plans again only if the plan cannot serve that model."""
         if require_model(other).variables != self.model.variables or other.states != self.model.states:
             raise InvalidInput("using() needs a model with the same variables and states. Compile the other one.")
-        other._require_fit(self._limits)
+        lowered(other).require_fit(self._limits)
         core = self._embedded(other)
         if core is None:
             return Engine(replace(self._question, model=other))
@@ -124,8 +113,8 @@ class Engine:
 
     def _embedded(self, other: Model) -> Core | None:
         """The other model's numbers in our layout, if it has only our scopes and allows only our states."""
-        core, shape = self._core, other._network.shape
-        if not core.alive.all() and (other._core.alive & ~core.alive).any():
+        core, shape = self._core, lowered(other).network.shape
+        if not core.alive.all() and (lowered(other).core.alive & ~core.alive).any():
             return None
         if not shape.same_as(core.source):
             # Every variable's own table is in the plan, whether or not a factor came with it.
@@ -137,7 +126,7 @@ class Engine:
             targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
             factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
             core = replace(core, source=shape, entry_targets=targets[ours.entries_of(factors)])
-        return replace(core, logs=core.weigh(other._network.logs, other._state_logs))
+        return replace(core, logs=core.weigh(lowered(other).network.logs, lowered(other).state_logs))
 
     def operands(self) -> list[Array]:
         """The tables of weights for `plan.to_einsum()`."""

@@ -6,26 +6,19 @@ import math
 from collections.abc import Iterable
 from typing import Unpack
 
-import numpy as np
-
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model, require_model
-from factoralg.algebra.names import Name
-from factoralg.algebra.network import Shape
-from factoralg.algebra.scalars import Scalar, rational
+from factoralg.algebra.model import Model, lowered, require_model, with_scopes
+from factoralg.algebra.scalars import Scalar
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
-from factoralg.execution.einsum import contract_exactly
-from factoralg.methods.choice import verb
-from factoralg.methods.exact import Exact
-from factoralg.methods.records import EXACT, Inference, Marginals, labelled
-from factoralg.planning.budget import MAX_SECONDS
+from factoralg.methods.exact.arithmetic import exact_z
+from factoralg.methods.protocol import verb
+from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import Plan
-from factoralg.planning.search import search
 from factoralg.queries.options import Options, Question
+from factoralg.results import EXACT, Inference, Marginals, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory, format_bytes
-from factoralg.runtime.threads import load
 
 
 def infer(model: Model, **options: Unpack[Options]) -> Inference:
@@ -46,7 +39,7 @@ def log_partition(model: Model, **options: Unpack[Options]) -> float | None:
 
 def log_z_of(question: Question, model: Model) -> float | None:
     try:
-        if isinstance(question.method, Exact):
+        if hasattr(question.method, "log_partition"):
             return question.method.log_partition(model, question.limits)
         result = question.infer(model)
     except ImpossibleEvidence:
@@ -72,53 +65,23 @@ class ApproximateFactor(Factor):
 def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -> Factor:
     """The distribution of some variables together, with its axes in the order given."""
     question = Question.of(model, **options)
-    positions = question.model._positions(variables)
-    shape = Shape.of(model._cards, [positions])
+    positions = lowered(question.model).positions(variables)
+    shape = Shape.of(lowered(model).cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:
         message = f"A table of 2^{shape.bits[0]:.0f} entries does not fit in {format_bytes(question.limits.memory)}."
         raise TooExpensive(message, math.ceil(shape.bits[0]))
-    result = question.infer(question.model._with_scopes(shape))
+    result = question.infer(with_scopes(question.model, shape))
     table = shape.table(entry_marginals(result)[-shape.sizes[0] :], 0).copy()
     kind = Factor if result.kind == EXACT else ApproximateFactor
-    return kind._of(tuple(model.variables[i] for i in positions), table, False, model._labels)
+    return kind._of(tuple(model.variables[i] for i in positions), table, False, lowered(model).labels)
 
 
 def entry_marginals(result: Inference) -> Array:
     if result.factor_marginals is None:
         raise InvalidInput(f"{type(result.method).__name__} gives the marginals of single variables only.")
-    return result.factor_marginals._flat
+    return result.factor_marginals.flat
 
 
 def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:
     """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction."""
-    model, limits = require_model(model).condition(evidence), Limits.of(memory)
-    model._require_fit(limits)
-    weights = [np.array(model._findings.get(i, [1] * count), object) for i, count in enumerate(model._cards.tolist())]
-    allowed = [np.flatnonzero(row != 0) for row in weights]
-    if not all(map(len, allowed)):
-        return 0
-    whole = model._factor_shape().with_unaries_first()
-    counts = np.array([len(states) for states in allowed], np.int64)
-    kept = whole.keeping(counts[whole.members] > 1)
-    kept = Shape(counts[counts > 1], kept.starts, (np.cumsum(counts > 1) - 1)[kept.members])
-    strategy = search(kept.extended(Shape.of(kept.cards, [()])))
-    # An operation on Python's integers takes some 200 ns and 100 bytes.
-    if 200 * strategy.cost > 1e9 * MAX_SECONDS or 300 << strategy.width > limits.memory:
-        raise TooExpensive(
-            f"Width {strategy.width} is too much for exact arithmetic. Use fa.log_partition.", strategy.width
-        )
-    tables = [
-        table[np.ix_(*(allowed[v] for v in scope))].reshape([counts[v] for v in scope if counts[v] > 1])
-        if scope
-        else table
-        for table, scope in zip([*weights, *map(_exact_weights, model.factors)], whole.scopes())
-    ]
-    return contract_exactly(strategy.tree, [*tables, np.array(1, object)])
-
-
-def _exact_weights(factor: Factor) -> Array:
-    entries = factor._table.ravel().tolist()
-    if factor._is_log:
-        sympy = load("sympy")
-        entries = [1 if entry == 0 else 0 if entry == -math.inf else sympy.exp(entry) for entry in entries]
-    return np.array([rational(entry) for entry in entries], object).reshape(factor.shape)
+    return exact_z(require_model(model).condition(evidence), Limits.of(memory))

@@ -9,18 +9,16 @@ from typing import Any, Unpack
 import numpy as np
 
 from factoralg.algebra.features import with_features
-from factoralg.algebra.model import Model, require_model
-from factoralg.algebra.network import Network, Shape, expected, reduce_runs, spread
+from factoralg.algebra.model import Model, lowered, require_model, with_logs, with_scopes
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.scalars import log_sum
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
-from factoralg.execution.statistics import add_moments, eliminate
-from factoralg.methods.choice import pinned
-from factoralg.methods.enumeration import log_table
-from factoralg.methods.events import require_affordable
-from factoralg.methods.records import ESTIMATE, EXACT, Inference, labelled, rounded_kind, rounding_doubt
+from factoralg.methods.exact.enumeration import log_table
+from factoralg.methods.exact.sums import exact_covariance
+from factoralg.network.runs import expected, log_sum
+from factoralg.network.shape import Shape
 from factoralg.queries.inference import entry_marginals, log_z_of
 from factoralg.queries.options import Options, Question
+from factoralg.results import ESTIMATE, EXACT, Inference, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -47,23 +45,13 @@ def covariance(model: Model, first: Polynomial, second: Polynomial, **options: U
     """The covariance of two polynomials. An approximate method gives the slope of one's mean as the other is tilted."""
     question = Question.of(model, **options).in_parts(2)
     model, (f, g) = with_features(question.model, [first, second], question.limits)
-    core, offsets = model._core, model._core.shape.offsets
     if question.exact:
         method, tau = question.exact
-        strategy = method.strategy(model, tau=tau)
-        if tau is None or strategy.width <= tau:
-            require_affordable(strategy, 3, method, question.limits, "Pass tau= for an approximation.")
-            beliefs = pinned(method, model).runner(model, question.limits).beliefs(core.logs)[1]
-            kind = rounded_kind(rounding_doubt(model, core, beliefs))[0]
-            # Centring each table keeps the sums small, so the variance is no difference of large numbers.
-            f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (f, g)))
-            rows = np.stack([f, g, f * g], axis=1)
-            means = eliminate(
-                core, strategy.elimination.order, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments
-            )
-            return labelled(means[2] - means[0] * means[1], kind)
-    network, step = model._network, 0.2 / max(float(np.linalg.norm(core.gather(g)[:-1])), 1e-100)
-    tilted = (model._with_network(Network(network.shape, network.logs + tilt * g)) for tilt in (step, -step))
+        method = method.pinned(model, tau)
+        if tau is None or method.strategy(model).width <= tau:
+            return exact_covariance(model, f, g, method, question.limits)
+    network, step = lowered(model).network, 0.2 / max(float(np.linalg.norm(lowered(model).core.gather(g)[:-1])), 1e-100)
+    tilted = (with_logs(model, network.logs + tilt * g) for tilt in (step, -step))
     above, below = (entry_marginals(question.infer(one)) @ f for one in tilted)
     return labelled((above - below) / (2 * step), ESTIMATE)
 
@@ -72,7 +60,7 @@ def _entropy(result: Inference, model: Model) -> float:
     entry_marginals(result)
     if result.log_z is None or result.factor_marginals is None:
         raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
-    return result.log_z - expected(result.factor_marginals._beliefs, model._core.logs)
+    return result.log_z - expected(result.factor_marginals.beliefs, lowered(model).core.logs)
 
 
 def entropy(model: Model, **options: Unpack[Options]) -> float:
@@ -86,22 +74,22 @@ def _matched(model: Model, other: Model) -> Array:
     """The position in `model` of each of the other's variables."""
     if dict(model.states) != dict(require_model(other).states):
         raise InvalidInput("The two models must have the same variables, with the same states in the same order.")
-    return np.array(model._positions(other.variables), np.int64)
+    return np.array(lowered(model).positions(other.variables), np.int64)
 
 
 def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> float:
     """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both."""
     question = Question.of(model, **options).in_parts(2)
-    require_model(other)._require_fit(question.limits)
+    lowered(require_model(other)).require_fit(question.limits)
     positions, other = _matched(model, other), other.condition(options.get("evidence"))
-    shape = other._network.shape.with_unaries_first()
-    logs = np.append(other._state_logs, other._network.logs)
-    extended = question.model._with_scopes(Shape(model._cards, shape.starts, positions[shape.members]))
+    shape = lowered(other).network.shape.with_unaries_first()
+    logs = np.append(lowered(other).state_logs, lowered(other).network.logs)
+    extended = with_scopes(question.model, Shape(lowered(model).cards, shape.starts, positions[shape.members]))
     result, other_log_z = question.infer(extended), log_z_of(question, other)
     own_entropy = _entropy(result, extended)
     if other_log_z is None or other_log_z == -math.inf:
         raise ImpossibleEvidence
-    cross_entropy = other_log_z - expected(entry_marginals(result)[len(question.model._network.logs) :], logs)
+    cross_entropy = other_log_z - expected(entry_marginals(result)[len(lowered(question.model).network.logs) :], logs)
     return _judged(max(cross_entropy - own_entropy, 0.0), result.kind, getattr(other_log_z, "kind", EXACT))
 
 

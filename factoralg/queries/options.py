@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, TypedDict
 
 from factoralg.algebra.evidence import Evidence
-from factoralg.algebra.model import Model, require_model
-from factoralg.methods.anytime import Anytime
-from factoralg.methods.choice import chosen, inferred
-from factoralg.methods.exact import Exact
-from factoralg.methods.records import Inference
-from factoralg.methods.truncated import Truncated
+from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import Method, inferred, resolve
+from factoralg.results import Inference
 from factoralg.runtime.limits import Limits, Memory
 
 
@@ -29,7 +27,7 @@ class Question:
     """A model with its evidence applied, the method to use, and the limits on it."""
 
     model: Model
-    method: Any
+    method: Method
     limits: Limits
 
     @staticmethod
@@ -44,9 +42,9 @@ class Question:
         threads: int | None = None,
     ) -> Question:
         require_model(model)
-        method, limits = chosen(tau, seconds, method), Limits.of(memory, threads)
+        method, limits = resolve(tau, seconds, method), Limits.of(memory, threads)
         if getattr(method, "needs_tables", True):
-            model._require_fit(limits)
+            lowered(model).require_fit(limits)
         return Question(model.condition(evidence), method, limits)
 
     def infer(self, model: Model | None = None) -> Inference:
@@ -54,12 +52,9 @@ class Question:
 
     def in_parts(self, count: int) -> Question:
         """For an answer that takes several runs, which must share the seconds."""
-        method = Anytime(self.method.seconds / count) if isinstance(self.method, Anytime) else self.method
-        return Question(self.model, method, self.limits)
+        return replace(self, method=self.method.shared(count)) if hasattr(self.method, "shared") else self
 
     @property
     def exact(self) -> tuple[Exact, int | None] | None:
         """The exact method that the options allow, and the width that it must keep to."""
-        if isinstance(self.method, Truncated):
-            return Exact(order=self.method.order), self.method.tau
-        return (self.method, None) if isinstance(self.method, Exact) else None
+        return self.method.exactly() if hasattr(self.method, "exactly") else None

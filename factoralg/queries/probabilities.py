@@ -4,28 +4,31 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
-from typing import Unpack
+from typing import Any, Unpack
 
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.features import AtLeast
-from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
+from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
-from factoralg.methods.anytime import Anytime
-from factoralg.methods.choice import log_z_bounds, verb
-from factoralg.methods.events import Chernoff, threshold_probability
-from factoralg.methods.exact import Exact
-from factoralg.methods.records import ESTIMATE, EXACT, Bounds, Marginals, labelled, rounding_margin
-from factoralg.methods.two_sided import share_bounds
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.exact.sums import threshold_probability
+from factoralg.methods.protocol import log_z_bounds, verb
+from factoralg.methods.truncated.two_sided import share_bounds
+from factoralg.methods.variational.chernoff import Chernoff
+from factoralg.network.rounding import rounding_margin
+from factoralg.network.shape import Name
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question
+from factoralg.results import ESTIMATE, EXACT, Bounds, Marginals, labelled
 from factoralg.text import BriefDict
 
 Event = Evidence | AtLeast
 # The most runs that the search for a Chernoff bound usually takes.
 _CHERNOFF_RUNS = 30
+# With seconds=, a threshold is counted exactly up to this width, beyond which NumPy would overrun the time.
+_TIMED_TAU = 12
 
 
 def probability(model: Model, event: Event, **options: Unpack[Options]) -> float:
@@ -51,9 +54,13 @@ def _within(model: Model, event: Evidence) -> Model:
     return model.condition(event)
 
 
+def _findings_of(model: Model, event: Evidence) -> dict[int, Any]:
+    return lowered(with_findings(model, {}).condition(event)).findings
+
+
 def _ceiling(model: Model, event: Evidence) -> float:
     """1, unless a likelihood has larger weights."""
-    return float(math.prod(max(weights) for weights in model._with_findings({}).condition(event)._findings.values()))
+    return float(math.prod(max(weights) for weights in _findings_of(model, event).values()))
 
 
 def _bounds_of(question: Question, model: Model) -> Bounds:
@@ -79,30 +86,30 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
     if (whole := _bounds_of(question, model)).upper == -math.inf:
         raise ImpossibleEvidence
     # The opposite of an event about one variable is evidence too, and bounds a likely event far better.
-    findings = model._with_findings({}).condition(event)._findings
+    findings = _findings_of(model, event)
     for i, weights in findings.items() if len(findings) == 1 else ():
         if set(weights) <= {0, 1}:
-            others = OneOf(*(label for label, weight in zip(model._labels_at(i), weights) if not weight))
+            others = OneOf(*(label for label, weight in zip(lowered(model).labels_at(i), weights) if not weight))
             rest = _bounds_of(question, model.condition({model.variables[i]: others}))
     return share_bounds(_bounds_of(question, within), whole, rest) & Bounds(0.0, ceiling)
 
 
 def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     model, method = question.model, question.method
-    exact = (Exact(max_seconds=method.seconds), 12) if isinstance(method, Anytime) else question.exact
+    exact = (Exact(max_seconds=method.seconds), _TIMED_TAU) if hasattr(method, "seconds") else question.exact
     if exact is not None:
         with suppress(InvalidInput, TooExpensive):
             value = threshold_probability(model, event, exact[0], question.limits, exact[1])
-            margin = math.exp(min(4 * rounding_margin(model._core), 700))
+            margin = math.exp(min(4 * rounding_margin(lowered(model).core), 700))
             return Bounds(value / margin, min(1.0, (value + 1e-300) * margin))
-    method = method if isinstance(method, Chernoff) else Chernoff(inner=method)
-    return method.threshold_bounds(model, event, question.limits)
+    bounder: Any = method if hasattr(method, "threshold_bounds") else Chernoff(inner=method)
+    return bounder.threshold_bounds(model, event, question.limits)
 
 
 def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Bounds]:
     """By name, arrays of lower and upper bounds on the probability of each state. With `tau=`, two passes a state."""
     question = Question.of(model, **options)
-    model, core = question.model, question.model._core
+    model, core = question.model, lowered(question.model).core
     found = verb(question.method, "state_bounds")(model, question.limits)
     lower, upper = (Marginals(model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
     return BriefDict((name, Bounds(lower[name], upper[name])) for name in model.variables)

@@ -6,14 +6,15 @@ import math
 from collections.abc import Iterable
 from typing import Any, Unpack
 
-from factoralg.algebra.model import Model
-from factoralg.algebra.names import Name
+from factoralg.algebra.model import Model, lowered
 from factoralg.errors import InvalidInput, TooExpensive, require_count
-from factoralg.methods import ranked_states
-from factoralg.methods.choice import pinned, verb
-from factoralg.methods.exact import Exact
-from factoralg.methods.records import MostProbable, Samples, generator
+from factoralg.methods.exact import ranked_states
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import pinned, verb
+from factoralg.network.shape import Name
 from factoralg.queries.options import Options, Question
+from factoralg.results import MostProbable, Samples
+from factoralg.runtime.seeds import generator
 
 
 def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
@@ -33,7 +34,7 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
             )
         return best
     method, tau = _exact_only(question, "Marginal MAP")
-    return ranked_states.marginal_best(question.model, model._positions(over), method, question.limits, tau)
+    return ranked_states.marginal_best(question.model, lowered(model).positions(over), method, question.limits, tau)
 
 
 def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostProbable]:

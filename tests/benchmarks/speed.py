@@ -202,7 +202,7 @@ def competition():
 def cluster():
     """grid24 on a loopback Dask cluster of one-thread workers"""
     from distributed import Client, LocalCluster
-    from test_cluster import LOOPBACK
+    from methods.test_cluster import LOOPBACK
 
     model = model_of("grid24")
     header("Run", "Slices", "Seconds", "Over one thread unsliced")

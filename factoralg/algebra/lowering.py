@@ -1,0 +1,180 @@
+"""A model's exact source, and the numbered arrays of floats that it is lowered to."""
+
+from __future__ import annotations
+
+import copy
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.factor import Factor
+from factoralg.algebra.names import name_of, names_of
+from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
+from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
+from factoralg.errors import InvalidInput, TooExpensive, unknown
+from factoralg.network.core import Core, reduce
+from factoralg.network.runs import starts_of
+from factoralg.network.shape import Name, Network, Shape
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import cached
+
+# Sums of log weights, and their squares in error estimates, must stay finite.
+MAX_LOG_WEIGHT = 1e100
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """The source is one of: a polynomial, with log p = scale · polynomial; flat tables, perhaps of logs; or a list."""
+
+    variables: tuple[Name, ...]
+    cards: Array
+    labels: dict[Name, tuple[Any, ...]] = field(default_factory=dict)  # only where they were given
+    findings: dict[int, tuple[Scalar, ...]] = field(default_factory=dict)  # the evidence's weight for each state
+    polynomial: Polynomial | None = None
+    scale: Scalar = 1
+    is_energy: bool = False
+    flat: tuple[Shape, Array, bool] | None = None
+    listed: tuple[Factor, ...] | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {key: value for key, value in self.__dict__.items() if key != "core"}
+
+    def with_findings(self, findings: dict[int, tuple[Scalar, ...]]) -> Lowered:
+        """It shares all that has been computed and does not depend on the evidence."""
+        made = copy.copy(self)
+        made.__dict__.pop("state_logs", None)
+        made.__dict__["findings"] = findings
+        return made
+
+    @cached
+    def factors(self) -> tuple[Factor, ...]:
+        if self.listed is not None:
+            return self.listed
+        shape, values, is_log = self.flat or (*self._term_tables(exact=True), True)
+        return tuple(
+            Factor._of(tuple(self.variables[v] for v in scope), shape.table(values, f), is_log, self.labels)
+            for f, scope in enumerate(shape.scopes())
+        )
+
+    def potential(self, *, by_label: bool) -> Polynomial | None:
+        if self.polynomial is not None:
+            return Polynomial(spins=self.polynomial.spins, variables=self.variables) + self.polynomial * self.scale
+        if (self.cards != 2).any():
+            return None
+        tables = [factor._table if factor._is_log else factor.log_weights for factor in self.factors]
+        if any((table == -np.inf).any() for table in tables):
+            return None
+        spins = bool(self.variables) and all(
+            set(labels) == {-1, 1} for labels in map(self.labels_at, range(len(self.cards)))
+        )
+        flipped = self.reversed(spins) if by_label else {}
+        parts = (
+            Polynomial.from_table(
+                f.scope, np.flip(table, tuple(i for i, n in enumerate(f.scope) if n in flipped)), spins=spins
+            )
+            for f, table in zip(self.factors, tables)
+        )
+        return sum(parts, Polynomial(spins=spins, variables=self.variables))
+
+    def reversed(self, spins: bool) -> set[Name]:
+        """The variables whose states are a polynomial's two values in falling order."""
+        return {name for name, labels in self.labels.items() if labels == (1, -1 if spins else 0)}
+
+    def log_weights(self, states: Array) -> Array:
+        chosen = self.state_logs[self.network.shape.state_starts[:-1] + states]
+        return self.network.log_weight(states) + chosen.sum(axis=-1)
+
+    @cached
+    def index(self) -> dict[Name, int]:
+        return {name: i for i, name in enumerate(self.variables)}
+
+    def position(self, variable: Name) -> int:
+        name = name_of(variable)
+        if name not in self.index:
+            raise unknown("variable", name, self.variables)
+        return self.index[name]
+
+    def positions(self, variables: Iterable[Name]) -> list[int]:
+        return [self.position(name) for name in names_of(variables, "list of variables")]
+
+    def labels_at(self, position: int) -> Sequence[Any]:
+        return self.labels.get(self.variables[position]) or range(self.cards[position])
+
+    def _term_tables(self, *, exact: bool) -> tuple[Shape, Array]:
+        assert self.polynomial is not None
+        self.require_fit(Limits.whole())
+        positions = np.array([self.index[name] for name in self.polynomial._names], np.int64)
+        members, arities, tables = [np.empty(0, np.int64)], [np.empty(0, np.int64)], [np.empty(0)]
+        for scopes, values in self.polynomial._blocks:
+            degree = scopes.shape[1]
+            pattern = np.ones(1, np.int8)
+            for _ in range(degree):
+                pattern = np.concatenate([-pattern if self.polynomial.spins else 0 * pattern, pattern])
+            values = values.astype(object) * self.scale if exact else to_floats(values) * to_floats(self.scale)
+            members.append(np.sort(positions[scopes], axis=1).ravel())
+            arities.append(np.full(len(values), degree))
+            tables.append(np.outer(values, pattern).ravel())
+        return Shape(self.cards, starts_of(np.concatenate(arities)), np.concatenate(members)), np.concatenate(tables)
+
+    @cached
+    def expansion(self) -> tuple[float, float]:
+        """The entries of all tables and states, and the same counted once for each axis. No table is built."""
+        if self.polynomial is not None:
+            blocks = np.array([scopes.shape for scopes, _ in self.polynomial._blocks], float).reshape(-1, 2)
+            sizes, arities = blocks[:, 0] * np.exp2(np.minimum(blocks[:, 1], 900)), blocks[:, 1]
+        elif self.flat is not None:
+            sizes, arities = np.exp2(self.flat[0].bits), self.flat[0].arities
+        else:
+            sizes, arities = np.array([(f._table.size, f._table.ndim) for f in self.factors], float).reshape(-1, 2).T
+        states = float(self.cards.sum())
+        return float(sizes.sum()) + states, float(sizes @ arities) + states
+
+    def require_fit(self, limits: Limits) -> None:
+        if self.polynomial is not None:
+            degree = max((scopes.shape[1] for scopes, _ in self.polynomial._blocks), default=0)
+            if degree > MAX_TABLE_VARIABLES:
+                raise TooExpensive(
+                    f"A term of degree {degree} needs a table of 2^{degree} entries; the limit is degree "
+                    f"{MAX_TABLE_VARIABLES}. fa.EdgeDeletion(tau) splits such terms.",
+                    width=degree,
+                )
+        limits.require_input(self.expansion[0], len(self.variables))
+
+    def factor_shape(self) -> Shape:
+        return Shape.of(self.cards, ([self.index[name] for name in factor.scope] for factor in self.factors))
+
+    @cached
+    def network(self) -> Network:
+        """The factors in floats, without the evidence."""
+        self.require_fit(Limits.whole())
+        if self.polynomial is not None:
+            shape, logs = self._term_tables(exact=False)
+        elif self.flat is not None:
+            shape, values, is_log = self.flat
+            logs = values.copy() if is_log else exact_logs(values)
+        else:
+            shape = self.factor_shape()
+            logs = np.concatenate([np.empty(0), *(factor.log_weights.ravel() for factor in self.factors)])
+        require_moderate(logs)
+        return Network(shape, logs)
+
+    @cached
+    def state_logs(self) -> Array:
+        """The evidence in floats: a log weight for each state."""
+        starts = starts_of(self.cards)
+        logs = np.zeros(starts[-1])
+        for i, weights in self.findings.items():
+            logs[starts[i] : starts[i + 1]] = exact_logs(np.array(weights, dtype=object))
+        return logs
+
+    @cached
+    def core(self) -> Core:
+        return reduce(self.network, self.state_logs)
+
+
+def require_moderate(logs: Array) -> None:
+    if not (np.abs(logs[logs != -np.inf]) <= MAX_LOG_WEIGHT).all():
+        raise InvalidInput(f"A log weight is beyond ±{MAX_LOG_WEIGHT:g}. Use a weight of 0 for a forbidden state.")

@@ -1,0 +1,1 @@
+"""Runs an exact plan in a semiring: portably, compiled, or on a cluster."""

@@ -1,0 +1,240 @@
+"""The compiled executor: runs a program's operations through numba, and shares the big ones among threads.
+
+In linear arithmetic every table carries bounds on log2 of its positive entries. The bounds follow from the operands',
+so a table is scanned and rescaled only when they drift, and a product that could leave the range is never formed.
+"""
+
+import math
+
+import numpy as np
+
+from factoralg.engines.contraction.semirings import LINEAR, LOG, SUMS, Floats, RangeLost
+from factoralg.engines.contraction.tiles import PARTS, contract, workspace
+from factoralg.planning.schedule import DOWN, OUT, STEP, WAYS, Program
+from factoralg.runtime.jit import Array, kernel, tight
+from factoralg.runtime.limits import Limits
+
+# Nanoseconds from which an operation repays waking other threads.
+_THREADED_COST = 3e5
+_PRIVATE_SIZE = 1 << 14
+_DRIFT, _FLOOR = 150, -1000
+# Columns of the record kept for each node.
+_LOW, _HIGH, _SHIFT = range(3)
+
+
+class CompiledExecutor:
+    semirings = LINEAR, LOG
+
+    def __init__(self, program: Program, arena: Array, limits: Limits) -> None:
+        self._program, self._arena, self._limits = program, arena, limits
+        self._records = np.zeros((program.tree.tables.count, 3))
+        self._layout = program.operations, program.tree.children, program.tree.tables.sizes, self._records, arena
+        self._workspace = workspace()
+        self.heavy = np.flatnonzero(program.costs > _THREADED_COST).tolist()
+
+    def load(self, semiring: Floats, logs: Array) -> float:
+        """Put the factors in the arena, each scaled to a largest weight of 1. Returns the log of the scale."""
+        self._semiring, self._code = semiring, semiring.code
+        scale = _load.compiled(self._code, logs, self._program.tree.shape.offsets, self._records, self._arena)
+        if math.isnan(scale):
+            raise RangeLost
+        return float(scale)
+
+    def run(self, low: int, high: int) -> None:
+        if not _run.compiled(self._code, low, high, *self._layout, *self._program.axes, *self._workspace):
+            raise RangeLost
+
+    def run_heavy(self, index: int) -> None:
+        row, linear = self._program.operations[index].tolist(), self._semiring == LINEAR
+        if linear and not _prepare.compiled(index, *self._layout):
+            raise RangeLost
+        for x, y, out, *columns in (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist():
+            self._share(row[STEP], row[x], row[y], row[out], tuple(columns))
+        if linear and not _finish.compiled(index, *self._layout, *self._program.axes):
+            raise RangeLost
+
+    def _share(self, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
+        starts, axes = self._program.axes
+        tree, arena, semiring = self._program.tree, self._arena, self._semiring
+        size = int(
+            tree.tables.sizes[tree.shape.count + step if columns[2] == 3 else tree.children[step, columns[2] - 1]]
+        )
+        private = size <= _PRIVATE_SIZE
+        results = np.full((PARTS, size), semiring.zero) if private else arena[None, out:]
+        tables = arena[x:], arena[y:], results, axes[starts[step] : starts[step + 1]]
+        threads = min(self._limits.threads, PARTS)
+
+        def work(thread: int) -> None:
+            _run_parts.compiled(self._code, *tables, columns, thread, threads, private, *workspace())
+
+        self._limits.map(work, range(threads))
+        if private:
+            semiring.add.reduce(results, out=arena[out : out + size])
+
+    def shift(self) -> float:
+        """The log of all that rescaling has taken out of the results."""
+        return -math.log(2) * float(self._records[:, _SHIFT].sum()) if self._semiring == LINEAR else 0.0
+
+
+def run_rows(program: Program, rows: Array, totals: Array, beliefs: Array) -> None:
+    """A pass up and down for each row of logs, with no Python between them. A total stays NaN where range was lost."""
+    tree = program.tree
+    layout = (
+        program.operations,
+        tree.children,
+        tree.tables.sizes,
+        np.zeros((tree.tables.count, 3)),
+        np.empty(program.size),
+    )
+    _run_rows.compiled(
+        rows, totals, beliefs, tree.shape.offsets, program.phases[0][2], layout, program.axes, workspace()
+    )
+
+
+@kernel
+def _run_rows(
+    rows: Array, totals: Array, beliefs: Array, offsets: Array, top: int, layout: tuple, axes: tuple, scratch: tuple
+) -> None:
+    operations, children, sizes, records, arena = layout
+    linear, place = np.int64(SUMS), operations[top - 1, OUT]
+    for row in range(len(rows)):
+        scale = _load(linear, rows[row], offsets, records, arena)
+        if not scale > -np.inf:
+            totals[row] = scale
+        elif _run(linear, np.int64(0), top, operations, children, sizes, records, arena, *axes, *scratch):
+            root = arena[place]
+            arena[place], total = 1 / root, scale + math.log(root) - math.log(2) * records[:, _SHIFT].sum()
+            if root == 0:
+                totals[row] = -np.inf
+            elif _run(linear, top, len(operations), operations, children, sizes, records, arena, *axes, *scratch):
+                for entry in range(beliefs.shape[1]):
+                    beliefs[row, entry] = arena[entry] * arena[offsets[-1] + entry]
+                totals[row] = total if beliefs[row].sum() < np.inf else np.nan
+
+
+@kernel
+def _run_parts(
+    semiring: int,
+    xs: Array,
+    ys: Array,
+    results: Array,
+    axes: Array,
+    columns: tuple,
+    thread: int,
+    threads: int,
+    private: bool,
+    scratch: Array,
+    lists: Array,
+) -> None:
+    for part in range(PARTS * thread // threads, PARTS * (thread + 1) // threads):
+        share = (part, np.int64(PARTS), private)
+        contract(semiring, xs, ys, results[part if private else 0], axes, columns, share, scratch, lists)
+
+
+@tight
+def _load(semiring: int, logs: Array, offsets: Array, records: Array, arena: Array) -> float:
+    scale = 0.0
+    for leaf in range(len(offsets) - 1):
+        top, bottom = -np.inf, np.inf
+        for entry in range(offsets[leaf], offsets[leaf + 1]):
+            top = max(top, logs[entry])
+            bottom = min(bottom, logs[entry]) if logs[entry] > -np.inf else bottom
+        if top == -np.inf:
+            return top
+        scale += top
+        records[leaf, _LOW] = (bottom - top) / math.log(2)
+        if semiring == SUMS and records[leaf, _LOW] < _FLOOR:
+            return np.nan
+        for entry in range(offsets[leaf], offsets[leaf + 1]):
+            arena[entry] = math.exp(logs[entry] - top) if semiring == SUMS else logs[entry] - top
+    return scale
+
+
+@tight
+def _scale(table: Array, factor: float) -> None:
+    for i in range(len(table)):
+        table[i] *= factor
+
+
+@tight
+def _extremes(table: Array) -> tuple[float, float]:
+    """The least positive entry and the greatest. Non-negative floats order as their bits do, and integers vectorise."""
+    one = np.uint64(1)
+    least, greatest = np.uint64(0x7FE0000000000000), np.uint64(0)
+    for i in range(len(table)):
+        bits = np.float64(table[i]).view(np.uint64)
+        least, greatest = min(least, bits - one), max(greatest, bits)
+    return np.uint64(least + one).view(np.float64), np.uint64(greatest).view(np.float64)  # type: ignore[return-value]
+
+
+@tight
+def _prepare(index: int, operations: Array, children: Array, sizes: Array, records: Array, arena: Array) -> bool:
+    step, out = operations[index, STEP], operations[index, OUT]
+    node = len(children) + 1 + step
+    if not operations[index, DOWN]:
+        return records[children[step, 0], _LOW] + records[children[step, 1], _LOW] > _FLOOR
+    if records[node, _SHIFT]:
+        _scale(arena[out : out + sizes[node]], 2.0 ** records[node, _SHIFT])
+    return True
+
+
+@tight
+def _finish(
+    index: int,
+    operations: Array,
+    children: Array,
+    sizes: Array,
+    records: Array,
+    arena: Array,
+    starts: Array,
+    axes: Array,
+) -> bool:
+    if operations[index, DOWN]:
+        return True
+    step, out = operations[index, STEP], operations[index, OUT]
+    node, first, second = len(children) + 1 + step, children[step, 0], children[step, 1]
+    low, high, shift = records[first, _LOW] + records[second, _LOW], records[first, _HIGH] + records[second, _HIGH], 0.0
+    terms = 1.0
+    for axis in range(starts[step], starts[step + 1]):
+        terms *= 1 if axes[axis, 3] else axes[axis, 0]
+    high += math.log2(terms) if terms > 2 else terms - 1
+    if low < -_DRIFT or high > _DRIFT:
+        table = arena[out : out + sizes[node]]
+        least, greatest = _extremes(table)
+        low, high = (math.log2(least), math.log2(greatest)) if greatest > 0 else (0.0, 0.0)
+        if not -_DRIFT / 3 < high < _DRIFT / 3:
+            shift = -float(math.floor(high))
+            _scale(table, 2.0**shift)
+    records[node, _LOW], records[node, _HIGH], records[node, _SHIFT] = low + shift, high + shift, shift
+    return low + shift > _FLOOR
+
+
+@kernel
+def _run(
+    semiring: int,
+    low: int,
+    high: int,
+    operations: Array,
+    children: Array,
+    sizes: Array,
+    records: Array,
+    arena: Array,
+    starts: Array,
+    axes: Array,
+    scratch: Array,
+    lists: Array,
+) -> bool:
+    share = (np.int64(0), np.int64(1), low > high)
+    for index in range(low, high):
+        if semiring == SUMS and not _prepare(index, operations, children, sizes, records, arena):
+            return False
+        step, down = operations[index, STEP], operations[index, DOWN]
+        for side in range(1 + down):
+            way = down + side
+            columns = (WAYS[way, 3], WAYS[way, 4], WAYS[way, 5])
+            xs, ys = arena[operations[index, WAYS[way, 0]] :], arena[operations[index, WAYS[way, 1]] :]
+            result = arena[operations[index, WAYS[way, 2]] :]
+            contract(semiring, xs, ys, result, axes[starts[step] : starts[step + 1]], columns, share, scratch, lists)
+        if semiring == SUMS and not _finish(index, operations, children, sizes, records, arena, starts, axes):
+            return False
+    return True

@@ -1,0 +1,1 @@
+"""Searches and samples by changing a few variables at a time."""

@@ -1,0 +1,122 @@
+"""Ways to improve one state of a core: annealing, and exact solutions of narrow blocks."""
+
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+
+from factoralg.engines.contraction.runner import best_of
+from factoralg.engines.local.constraints import satisfying_state
+from factoralg.engines.local.sweeps import Sites, decode_greedily, sweep_factors
+from factoralg.errors import ImpossibleEvidence
+from factoralg.network.core import EXTREME, Core, clamped, is_extreme, reduce
+from factoralg.network.runs import reduce_runs, run_argmax, spread
+from factoralg.network.shape import Network
+from factoralg.planning.elimination import Graph
+from factoralg.planning.orders import sweep
+from factoralg.planning.search import Strategy
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+
+# Visits of table entries, a few seconds' worth, before the search for a possible state gives up.
+SEARCH_WORK = 5e8
+
+
+def spans(network: Network) -> Array:
+    """For each factor, its largest finite log weight less its smallest."""
+    logs, offsets = network.logs, network.shape.offsets
+    return reduce_runs(np.maximum, logs, offsets) - reduce_runs(
+        np.minimum, np.where(logs > -np.inf, logs, np.inf), offsets
+    )
+
+
+def annealed(core: Core, state: Array, sweeps: int, rng: np.random.Generator, heat: float = 1.0) -> Array:
+    """Gibbs sweeps that cool from `heat` times a typical variable's field, and end greedily.
+
+    A forbidden entry counts here as merely very bad, so that the search can find its way out of one.
+    """
+    ranges = spans(core)
+    scale = float(np.sqrt(np.square(ranges) @ core.shape.arities / max(len(state), 1))) / 2 or 1.0
+    worst = np.repeat(reduce_runs(np.maximum, core.logs, core.shape.offsets) - ranges, core.shape.sizes)
+    sites = Sites.of(Network(core.shape, np.maximum(core.logs, worst - 10 * scale) / scale))
+    betas = np.append(np.geomspace(1 / heat, 30, sweeps), [1e15] * 4)
+    state, scratch = state.astype(np.int64), np.zeros((2, core.unary_count))
+    entries = core.shape.entries_at(state)
+    for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(core.shape.members) // 2_000_000)):
+        report("Annealing", part[0] / 30)
+        sweep_factors.compiled(sites, state, entries, part, int(rng.integers(1 << 62)), scratch[0], True, scratch[1])
+    return state
+
+
+class Peaks:
+    """Local maxima of the weight: the one that some beliefs point to, its opposite, and a few found by annealing."""
+
+    def __init__(self, core: Core, beliefs: Array, work: int) -> None:
+        """`work` is about the number of table lookups to spend on each variable."""
+        rng, self._starts = np.random.default_rng(0), core.shape.state_starts
+        ends = [run_argmax(sign * beliefs[: core.unary_count], self._starts) for sign in (1, -1)]
+        sweeps = max(1, work * len(core.variables) // (24 * len(core.shape.members)))
+        self._states = np.array([annealed(core, ends[k % 2], sweeps * (k > 1), rng) for k in range(14)])
+        self._logs = core.log_weight(self._states)
+
+    def _room(self, beliefs: Array) -> Array:
+        """For each peak, the most probability that these marginals leave for it."""
+        return beliefs[self._starts[:-1] + self._states].min(axis=1)
+
+    def rival(self, beliefs: Array) -> Array | None:
+        """The highest peak that the beliefs all but rule out, unless it is too low to matter."""
+        logs = np.where(self._room(beliefs) < 0.02, self._logs, -np.inf)
+        return self._states[logs.argmax()] if logs.max() > self._logs.max() - 15 else None
+
+    def unexplained(self, modes: list[Array]) -> float:
+        """Roughly the probability of a peak that the beliefs about every mode rule out, going by its height."""
+        room = np.max([self._room(beliefs) for beliefs in modes], axis=0)
+        return float((np.exp((self._logs - self._logs.max()) / 2) / 2 * (room < 0.005)).max())
+
+
+def best_in_block(core: Core, state: Array, block: Array, limits: Limits) -> Array:
+    """The best state that differs only in a block, which is given in its order of elimination."""
+    ranks = np.full(len(state), -1)
+    ranks[block] = np.arange(len(block))
+    try:
+        part = reduce(core, clamped(core.shape, state, ranks < 0))
+        return part.source_state(
+            best_of(part, limits, Strategy.given(part.shape, np.argsort(ranks[part.variables])))[1]
+        )
+    except ImpossibleEvidence:
+        return state
+
+
+def decoded(core: Core, scores: Array) -> Array:
+    """A state from a score for every entry. Each choice heeds those of its neighbours, so ties stay consistent."""
+    shape = core.shape
+    layout = shape.starts, shape.members, shape.strides, shape.offsets, shape.cards
+    # Breadth first from one variable: on a tree, no variable then has two decided neighbours.
+    order = sweep(Graph.of(shape), 0, from_side=False)
+    return decode_greedily.sized(20 * len(scores))(Sites.of(Network(shape, scores)), layout, order)
+
+
+def repaired(core: Core, state: Array, work: float = SEARCH_WORK) -> Array:
+    """The state itself if it is possible or no possible one is found, and otherwise a possible one near it."""
+    if core.log_weight(state) > -np.inf:
+        return state
+    found = satisfying_state(core, clamped(core.shape, state, state >= 0), work)
+    return state if found is None else found
+
+
+def tamed(core: Core) -> Core:
+    """The core with enormous penalties, which ruin every approximation, raised as far as floats cannot tell.
+
+    Given a state that avoids them, all that pay one together weigh under e^-800 of it, before and after.
+    """
+    if not is_extreme(core.logs[:-1]):
+        return core
+    tops = spread(reduce_runs(np.maximum, core.logs, core.shape.offsets), core.shape.offsets)
+    losses = tops - core.logs
+    avoided = Network(core.shape, np.where(losses > EXTREME, -np.inf, -losses))
+    with suppress(ImpossibleEvidence):
+        if (state := satisfying_state(avoided, avoided.logs[: core.unary_count], SEARCH_WORK / 10)) is not None:
+            most = 800 + np.log(core.shape.cards).sum() - avoided.log_weight(state)
+            return replace(core, logs=np.where((losses > most) & (losses < np.inf), tops - most, core.logs))
+    return core

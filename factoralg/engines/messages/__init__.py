@@ -1,0 +1,1 @@
+"""Message passing on factor graphs and region graphs."""

@@ -1,0 +1,1 @@
+"""Runs passes of truncated elimination with a projection."""

@@ -1,0 +1,59 @@
+"""Scores and tallies many states at once. States are held as states[variable, draw]."""
+
+import numpy as np
+
+from factoralg.network.shape import Network
+from factoralg.runtime.jit import Array, tight
+
+
+def log_weights(network: Network, states: Array) -> Array:
+    weights = np.zeros(states.shape[1])
+    _visit_all(network, states, network.logs, weights, False)
+    return weights
+
+
+def tally(network: Network, states: Array, weights: Array) -> Array:
+    """For each entry, the total weight of the draws that select it."""
+    totals = np.zeros(len(network.logs))
+    _visit_all(network, states, totals, weights, True)
+    return totals
+
+
+def _visit_all(network: Network, states: Array, by_entry: Array, by_draw: Array, to_entries: bool) -> None:
+    shape, places = network.shape, np.empty(len(by_draw), np.uint32)
+    visit = _visit.sized(len(by_draw) * (len(shape.members) + shape.count))
+    visit(shape.starts, shape.members, shape.cards, shape.offsets, states, places, by_entry, by_draw, to_entries)
+
+
+@tight
+def locate(places: Array, scope: Array, cards: Array, states: Array) -> None:
+    """Each draw's entry in a table over the scope."""
+    for draw in range(len(places)):
+        places[draw] = 0
+    for variable in scope:
+        known, count = states[variable], np.uint32(cards[variable])
+        for draw in range(len(places)):
+            places[draw] = places[draw] * count + np.uint32(known[draw])
+
+
+@tight
+def _visit(
+    starts: Array,
+    members: Array,
+    cards: Array,
+    offsets: Array,
+    states: Array,
+    places: Array,
+    by_entry: Array,
+    by_draw: Array,
+    to_entries: bool,
+) -> None:
+    for factor in range(len(starts) - 1):
+        locate(places, members[starts[factor] : starts[factor + 1]], cards, states)
+        table = by_entry[offsets[factor] :]
+        if to_entries:
+            for draw in range(len(places)):
+                table[places[draw]] += by_draw[draw]
+        else:
+            for draw in range(len(places)):
+                by_draw[draw] += table[places[draw]]

@@ -1,0 +1,1 @@
+"""Deleting the model's own edges before an exact run."""

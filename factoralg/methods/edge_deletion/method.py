@@ -1,0 +1,211 @@
+"""The algorithm of Wiig (2016): delete the model's own edges until its junction tree fits, then solve that exactly."""
+
+from __future__ import annotations
+
+import copy
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import KW_ONLY, dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered, with_findings
+from factoralg.algebra.names import names_of
+from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.scalars import Scalar
+from factoralg.errors import InvalidInput, require_choice, require_count
+from factoralg.methods.edge_deletion.shrinking_energy import Edge, ShrinkingEnergy
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.sampling.gibbs import Chains
+from factoralg.network.core import Core, is_extreme
+from factoralg.network.shape import Name
+from factoralg.planning.plan import ContractionPlan
+from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+from factoralg.runtime.seeds import generator
+from factoralg.text import brief
+
+Ranking = Callable[[Polynomial, Edge], float]
+# The burn-in and the number of Gibbs samples behind each KL ranking.
+_SAMPLED = {"kl": (200, 1000), "kl-thesis": (10, 20)}
+RANKINGS = "potential", "fill-in", *_SAMPLED
+# Deleting the edges of a term in arbitrary order can double the terms each time, so wider ones are split beforehand.
+_MAX_RANKED_DEGREE = 8
+# Python's sets and dicts, for each pair of variables in a term.
+_TERM_BYTES = 700
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class Reduction(Inference):
+    """The reduced model is p ∝ exp(-reduced_energy), with the observed values put in.
+
+    `squared_error` is the mean squared difference between the two energies over all states.
+    """
+
+    deleted_edges: tuple[Edge, ...]
+    reduced_energy: Polynomial | None
+    squared_error: Scalar
+
+    def summary(self) -> list[tuple[str, str]]:
+        deleted = f"{len(self.deleted_edges):,} edges, mean squared error {float(self.squared_error):.3g}"
+        return [*super().summary(), ("deleted", deleted)]
+
+
+@brief
+@dataclass(frozen=True)
+class EdgeDeletion:
+    """Deletes one edge in each clique, widest first, until the width is at most `tau`. It needs a binary model.
+
+    `ranking` says which edge goes: "potential" (the weakest), "kl" (the least divergence, estimated from Gibbs samples
+    drawn with `rng`), "kl-thesis" (the same as the thesis estimates it) or "fill-in" (the smallest triangulation). It
+    may also be a function of the current energy and an edge; the lowest score goes. `order` fixes the elimination
+    order, which is otherwise improved as the graph thins.
+    """
+
+    tau: int
+    ranking: str | Ranking = "potential"
+    _: KW_ONLY
+    order: Sequence[Name] | None = None
+    rng: Any = 0
+    needs_tables: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        require_count("tau", self.tau)
+        if not callable(self.ranking):
+            require_choice("ranking", self.ranking, RANKINGS)
+        if self.order is not None:
+            object.__setattr__(self, "order", names_of(self.order, "order"))
+
+    def plan(self, model: Model, limits: Limits) -> ContractionPlan:
+        reduced, exact, energy = self._reduce(model, limits)
+        return _marked(exact.plan(reduced, limits), not (energy and energy.deleted))
+
+    def infer(self, model: Model, limits: Limits) -> Reduction:
+        reduced, exact, energy = self._reduce(model, limits)
+        found = exact.infer(reduced, limits)
+        if reduced is not model:
+            assert energy is not None
+            # A table that is turned into terms loses its small entries beside an enormous one.
+            same = not energy.deleted and (
+                lowered(model).polynomial is not None or not is_extreme(lowered(model).network.logs)
+            )
+            flat, turned = found.marginals.flat.reshape(-1, 2).copy(), _turned(model)
+            flat[turned] = flat[turned, ::-1]
+            found = replace(found, marginals=Marginals(model, flat.ravel(), same and found.kind == EXACT))
+            if same:
+                found = replace(found, factor_marginals=FactorMarginals(model, partial(_exact_beliefs, model, limits)))
+            else:
+                plan = _marked(found.plan, False)
+                found = replace(found, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
+        return Reduction(
+            **vars(replace(found, method=self)),
+            deleted_edges=tuple(energy.deleted) if energy else (),
+            reduced_energy=energy.current() if energy else None,
+            squared_error=0
+            if found.kind == EXACT or not energy
+            else energy.original.mean_squared_error(energy.current()),
+        )
+
+    def _reduce(self, model: Model, limits: Limits) -> tuple[Model, Exact, ShrinkingEnergy | None]:
+        source = lowered(model).polynomial
+        pairs = lowered(model).expansion[1] if source is None else sum(s.size * s.shape[1] for s, _ in source._blocks)
+        limits.require(_TERM_BYTES * pairs, "Edge deletion")
+        if model.log_potential is None:
+            strategy = Exact(order=self.order).strategy(model, tau=self.tau)
+            if strategy.width > self.tau:
+                raise InvalidInput("Edge deletion needs binary variables and no zeros. fa.Truncated takes any model.")
+            return model, Exact(_strategy=strategy), None
+        states, turned = (-1, 1) if model.log_potential.spins else (0, 1), _turned(model)
+        findings = {i: weights[::-1] if turned[i] else weights for i, weights in lowered(model).findings.items()}
+        observed = {model.variables[i]: states[bool(w[1])] for i, w in findings.items() if not all(w)}
+        energy = ShrinkingEnergy(-(model.log_potential.substitute(observed) if observed else model.log_potential))
+        energy.split_terms(max(self.tau, _MAX_RANKED_DEGREE))
+        order = self._delete(energy, self._given_order(model, energy), limits)
+        if not energy.deleted and (lowered(model).polynomial or Exact(order=order).strategy(model).width <= self.tau):
+            lowered(model).require_fit(limits)
+            return model, Exact(order=order), energy
+        reduced = Model.from_energy(energy.current(), variables=model.variables)
+        lowered(reduced).require_fit(limits)
+        return with_findings(reduced, findings), Exact(order=order), energy
+
+    def _given_order(self, model: Model, energy: ShrinkingEnergy) -> list[Name] | None:
+        if self.order is None:
+            return None
+        order = [model.variables[i] for i in lowered(model).positions(self.order)]
+        if missing := set(energy.original.variables).difference(order):
+            raise InvalidInput(f"The order must list every unobserved variable, but lacks {min(missing, key=repr)!r}.")
+        return order
+
+    def _delete(self, energy: ShrinkingEnergy, given: list[Name] | None, limits: Limits) -> list[Name]:
+        """Figure 4.2 of the thesis. Returns an order within the width."""
+        order = energy.cheap_order(self.tau) if given is None else given
+        graph, searched = energy.triangulated(order), len(energy.deleted)
+        if (start := graph.widest()[0]) <= self.tau:
+            return order
+        measure = self._measure(energy, limits)
+
+        def score(edge: tuple[int, int]) -> float:
+            return graph.edge_count_without(*edge) if measure is None else measure((order[edge[0]], order[edge[1]]))
+
+        while (before := graph.widest())[0] > self.tau:
+            report("Deleting edges", (start - before[0]) / (start - self.tau))
+            for clique in graph.maximal_cliques():
+                if not (candidates := graph.edges_within(*clique)):
+                    continue
+                low, high = min(candidates, key=score)
+                graph.toggle(low, high)
+                energy.delete(order[low], order[high])
+                # A thinner graph may have a better order. Looking now and then keeps the cost in proportion.
+                if given is None and len(energy.deleted) >= searched + len(order) // 16:
+                    other, searched = energy.cheap_order(min(self.tau, 12)), len(energy.deleted)
+                    if (other_graph := energy.triangulated(other)).widest() < min(before, graph.widest()):
+                        order, graph = other, other_graph
+                if graph.widest() < before:
+                    break
+        return order
+
+    def _measure(self, energy: ShrinkingEnergy, limits: Limits) -> Callable[[Edge], float] | None:
+        """The score of an edge, where it does not depend on the triangulation."""
+        ranking, measure = self.ranking, energy.potential
+        if callable(ranking):
+            return lambda edge: _checked(ranking(energy.current(), edge))
+        if ranking in _SAMPLED:
+            draws = _gibbs_draws(energy.current(), *_SAMPLED[ranking], generator(self.rng), limits)
+            measure = partial(energy.divergence, draws=draws, normalised=ranking == "kl")
+        return None if ranking == "fill-in" else lambda edge: energy.scored(frozenset(edge), measure)
+
+
+def _turned(model: Model) -> Array:
+    """Marks the variables whose states run the other way in the model's polynomial."""
+    names = lowered(model).reversed(bool(model.log_potential is not None and model.log_potential.spins))
+    return np.array([name in names for name in model.variables], bool)
+
+
+def _exact_beliefs(model: Model, limits: Limits) -> tuple[Core, Array]:
+    return lowered(model).core, Exact().runner(model, limits).beliefs(lowered(model).core.logs)[1]
+
+
+def _checked(score: Any) -> float:
+    if not hasattr(score, "__float__") or math.isnan(score):
+        raise InvalidInput(f"A ranking must give a number for every edge, not {score!r}.")
+    return float(score)
+
+
+def _marked(plan: Any, exact: bool) -> ContractionPlan:
+    plan = copy.copy(plan)
+    plan.exact = exact
+    return plan
+
+
+def _gibbs_draws(energy: Polynomial, burn_in: int, count: int, rng: Any, limits: Limits) -> dict[Name, Array]:
+    model = Model.from_energy(energy)
+    chains, rows = Chains(lowered(model).core, 1, rng, limits, burn_in + count), []
+    chains.advance(burn_in)
+    for _ in range(count):
+        chains.advance(1)
+        rows.append(chains.states[0].astype(float))
+    return dict(zip(model.variables, 2 * np.transpose(rows) - 1 if energy.spins else np.transpose(rows)))

@@ -1,0 +1,1 @@
+"""Exact answers, by a planned contraction or by enumeration."""

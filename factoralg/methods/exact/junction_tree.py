@@ -1,0 +1,116 @@
+"""Exact inference by a planned contraction."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.names import names_of
+from factoralg.engines.contraction.cluster import ClusterRunner, cluster_capacity
+from factoralg.engines.contraction.runner import EXECUTORS, Runner
+from factoralg.engines.contraction.semirings import LINEAR, MAX
+from factoralg.errors import InvalidInput, require_choice, require_range
+from factoralg.network.rounding import rounding_margin
+from factoralg.network.shape import Name, Shape
+from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
+from factoralg.planning.plan import ContractionPlan
+from factoralg.planning.search import SECOND, Strategy, search
+from factoralg.results import EXACT, Bounds, Inference, MostProbable, Samples
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.text import brief
+
+
+@brief
+@dataclass(frozen=True, kw_only=True)
+class Exact:
+    """The junction tree, compiled to einsum steps.
+
+    `order` fixes the elimination order. `executor` is "compiled" or "einsum"; by default only small jobs use the
+    second. A job predicted to take more than `max_seconds` is refused, and None lifts that. With a Dask `client`, the
+    work is sliced and runs on its workers.
+    """
+
+    order: Sequence[Name] | None = None
+    executor: str | None = None
+    max_seconds: float | None = MAX_SECONDS
+    client: Any = None
+    _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
+
+    def __post_init__(self) -> None:
+        if self.order is not None:
+            object.__setattr__(self, "order", names_of(self.order, "order"))
+        if self.executor is not None:
+            require_choice("executor", self.executor, EXECUTORS)
+        if self.max_seconds not in (None, math.inf):
+            require_range("max_seconds", self.max_seconds, 0)
+
+    def strategy(self, model: Model, tau: int | None = None) -> Strategy:
+        shape = lowered(model).core.shape
+        if self._strategy is not None and self._strategy.shape.same_as(shape):
+            return self._strategy
+        return self.strategy_over(model, shape, lowered(model).core.variables, tau)
+
+    def strategy_over(self, model: Model, shape: Shape, positions: Array, tau: int | None = None) -> Strategy:
+        """For a shape whose variables are those at these positions in the model."""
+        if self.order is None:
+            return search(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
+        ranks = np.full(len(model.variables), -1)
+        ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
+        for i in positions[ranks[positions] < 0][:1]:
+            raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
+        return Strategy.given(shape, np.argsort(ranks[positions]))
+
+    def pinned(self, model: Model, tau: int | None = None) -> Exact:
+        return replace(self, _strategy=self.strategy(model, tau))
+
+    def exactly(self) -> tuple[Exact, int | None]:
+        return self, None
+
+    def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
+        return self.runner_of(self.strategy(model), limits, core_names(model), repeats)
+
+    def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
+        if self.client is None:
+            return Runner(fitted_plan(strategy, names, limits.memory, self.max_seconds), limits, self.executor, repeats)
+        slots, memory = cluster_capacity(self.client, limits)
+        seconds = None if self.max_seconds is None else self.max_seconds * slots
+        return ClusterRunner(fitted_plan(strategy, names, memory, seconds, 4 * slots), self.client, self.executor)
+
+    def plan(self, model: Model, limits: Limits) -> ContractionPlan:
+        return described_plan(self.strategy(model), core_names(model), limits.memory, self.max_seconds)
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        runner = self.runner(model, limits)
+        log_z, beliefs = runner.beliefs(lowered(model).core.logs)
+        return Inference.of(model, lowered(model).core, beliefs, log_z, EXACT, self, plan=runner.plan)
+
+    def log_partition(self, model: Model, limits: Limits) -> float:
+        return self.runner(model, limits).log_total(lowered(model).core.logs)
+
+    def bounds(self, model: Model, limits: Limits) -> Bounds:
+        log_z, margin = self.log_partition(model, limits), rounding_margin(lowered(model).core)
+        return Bounds(log_z - margin, log_z + margin)
+
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        """On the probability of each of the core's states."""
+        core = lowered(model).core
+        beliefs = self.runner(model, limits).beliefs(core.logs)[1][: core.unary_count]
+        margin = 2 * rounding_margin(core)
+        return Bounds(beliefs * math.exp(-margin), (beliefs + 1e-300) * math.exp(min(margin, 700)))
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        return MostProbable.of(model, self.runner(model, limits).states(lowered(model).core.logs, MAX)[1][0], None)
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        log_z, states = self.runner(model, limits).states(lowered(model).core.logs, LINEAR, count, rng)
+        return Samples(lowered(model).core.source_state(states), np.full(count, log_z), True, model)
+
+
+def core_names(model: Model) -> list[Name]:
+    return [model.variables[i] for i in lowered(model).core.variables.tolist()]

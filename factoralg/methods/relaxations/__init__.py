@@ -1,0 +1,1 @@
+"""Relaxations of the most probable state."""

@@ -1,0 +1,77 @@
+"""The quadratic relaxation of the most probable state (Ravikumar and Lafferty, 2006), and its convex variant."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.local.search import repaired, spans, tamed
+from factoralg.errors import InvalidInput, require_count
+from factoralg.methods.relaxations.max_product import dual_bound
+from factoralg.methods.variational.mean_field import independent_sets, starting_marginals
+from factoralg.network.core import Core
+from factoralg.network.runs import reduce_runs, softmax, spread
+from factoralg.results import MostProbable
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+from factoralg.runtime.threads import load
+
+
+@dataclass(frozen=True, kw_only=True)
+class QuadraticRelaxation:
+    """Maximises the expected log weight over product distributions, then rounds one variable at a time.
+
+    That problem has the true optimum but is not concave, so the ascent is local; it takes factors of any order. The
+    `convex` variant needs pairs without zeros, is solved to its optimum and gives a bound.
+    """
+
+    convex: bool = False
+    max_iterations: int = 1000
+
+    def __post_init__(self) -> None:
+        require_count("max_iterations", self.max_iterations)
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        core = tamed(lowered(model).core)
+        product, bound = (
+            independent_sets(core, limits),
+            dual_bound(core, np.zeros(len(core.couplings.shape.slot_states))),
+        )
+        scale = spans(core).max() or 1.0
+        if self.convex:
+            marginals, concave_bound = self._concave(core)
+            product.start(marginals)
+            bound = min(bound, concave_bound)
+        else:
+            product.start(starting_marginals(core, limits)[0])
+            for beta in np.geomspace(0.3, 300, min(self.max_iterations, 100)):
+                product.sweep(beta / scale)
+        return MostProbable.of(model, repaired(core, product.rounded()), bound, core)
+
+    def _concave(self, core: Core) -> tuple[Array, float]:
+        """Adds d·(μ - μ²)/2, which is 0 at every state. Concavity makes the tangent at any μ an upper bound."""
+        coo_array = load("scipy.sparse").coo_array
+        shape, starts, count = core.couplings.shape, core.shape.state_starts, core.unary_count
+        if (shape.arities > 2).any() or np.isinf(core.logs).any():
+            raise InvalidInput("The convex relaxation needs factors of at most two variables, without zeros.")
+        slots, _, states = shape.incidence
+        ends = [(starts[shape.members[slots]] + states)[slots % 2 == side] for side in (0, 1)]
+        pairs = coo_array((core.couplings.logs, tuple(ends)), (count, count)).tocsr()
+        pairs = pairs + pairs.T
+        diagonal = abs(pairs).sum(axis=1)
+        linear = core.logs[:count] + diagonal / 2
+        steps = 1 / spread(reduce_runs(np.maximum, 2 * diagonal + 1e-3 * np.abs(linear), starts) + 1e-100, starts)
+        logs, bound = np.zeros(count), np.inf
+        for done in range(self.max_iterations):
+            report("Ascending", done / self.max_iterations)
+            marginals = softmax(logs, starts)
+            slope = linear + pairs @ marginals - diagonal * marginals
+            value, gap = (
+                (linear + slope) @ marginals / 2,
+                reduce_runs(np.maximum, slope, starts).sum() - slope @ marginals,
+            )
+            bound, logs = min(bound, value + gap), logs + 2 * steps * slope
+            if gap <= 1e-12 * abs(value):
+                break
+        return marginals, float(bound + core.logs[-1])

@@ -1,0 +1,158 @@
+"""Gibbs sampling."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.local.sweeps import Sites, blanket_tables, sweep_factors, sweep_tables
+from factoralg.errors import InvalidInput, require_count
+from factoralg.methods.truncated.state_search import possible_states
+from factoralg.network.core import Core
+from factoralg.network.runs import normalized, ranges, starts_of
+from factoralg.planning.elimination import Graph
+from factoralg.planning.orders import chessboard
+from factoralg.results import ESTIMATE, Inference, Marginals
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+from factoralg.runtime.seeds import generator
+
+_BATCHES, _MAX_R_HAT = 20, 1.05
+
+
+@dataclass(frozen=True, eq=False, repr=False, kw_only=True)
+class SampledInference(Inference):
+    """`standard_errors` is laid out like `marginals`. `r_hat` is the largest split R-hat of any state."""
+
+    standard_errors: Marginals
+    r_hat: float
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gibbs:
+    """Chains from far-apart starts, each with `burn_in` sweeps and then `sweeps` that count. It gives no log Z.
+
+    Marginals average each variable's conditional distribution or, without `rao_blackwell`, count the draws. A run has
+    converged if R-hat is below 1.05 and, in a model with zeros, no state was out of reach.
+    """
+
+    sweeps: int = 1000
+    burn_in: int = 1000
+    chains: int = 4
+    rao_blackwell: bool = True
+    rng: Any = None
+
+    def __post_init__(self) -> None:
+        require_count("sweeps", self.sweeps)
+        require_count("burn_in", self.burn_in, 0)
+        require_count("chains", self.chains)
+
+    def infer(self, model: Model, limits: Limits) -> SampledInference:
+        core = lowered(model).core
+        chains = Chains(core, self.chains, generator(self.rng), limits, self.sweeps + self.burn_in)
+        chains.advance(self.burn_in)
+        lengths = np.diff(np.linspace(0, self.sweeps, min(_BATCHES, self.sweeps) + 1).astype(int))
+        sums = np.array([chains.advance(length, counts=not self.rao_blackwell) for length in lengths.tolist()])
+        beliefs = normalized(sums.sum(axis=(0, 1)), core.shape.state_starts)
+        errors, r_hat = np.full(len(beliefs), 0.5), np.inf
+        if self.sweeps >= 4:
+            errors, r_hat = _diagnose(sums, lengths)
+        stuck = np.isinf(core.logs).any() and not beliefs.all()
+        return SampledInference.of(
+            model,
+            core,
+            beliefs,
+            None,
+            ESTIMATE,
+            self,
+            converged=bool(r_hat < _MAX_R_HAT and not stuck),
+            error=float(min(1, 3 * errors.max(initial=0))),
+            iterations=self.sweeps,
+            standard_errors=Marginals(model, core.state_marginals(errors) - core.state_marginals(0 * errors), False),
+            r_hat=float(r_hat),
+        )
+
+
+def _diagnose(sums: Array, lengths: Array) -> tuple[Array, float]:
+    """Standard errors and R-hat, from sums[batch, chain, state]."""
+    middle = len(lengths) // 2
+    halves = np.concatenate(
+        [sums[part].sum(axis=0) / lengths[part].sum() for part in (slice(middle), slice(middle, None))]
+    )
+    batches = np.concatenate(sums / lengths[:, None, None])
+    between, within = halves.var(axis=0, ddof=1), np.abs(halves * (1 - halves)).mean(axis=0)
+    # Batches understate the error when they are correlated, which the halves of the chains then show.
+    variances = np.maximum(batches.var(axis=0, ddof=1) / len(batches), between / (2 * len(halves)))
+    return np.sqrt(variances), float(np.sqrt(1 + (between / (within + 1e-12)).max(initial=0)))
+
+
+class Chains:
+    """Independent chains on a core. `sweeps` is about how many each will do."""
+
+    def __init__(self, core: Core, count: int, rng: np.random.Generator, limits: Limits, sweeps: int) -> None:
+        limits.require(80 * core.links + 40 * (_BATCHES + 2) * count * core.unary_count, "Gibbs sampling")
+        self._core, self._rng, self._limits, self._sites = core, rng, limits, Sites.of(core)
+        self._done, self._sweeps, self._lookup = 0, sweeps, None
+        self.states = _spread_starts(core, count, rng, limits)
+        graph, shape = Graph.of(core.shape), core.shape
+        sizes = np.exp2(np.minimum(np.diff(graph.starts), 60))
+        if (shape.cards == 2).all() and sizes.sum() <= min(
+            len(sizes) * count * sweeps / 4, 1 << 23, limits.memory / 16
+        ):
+            self._lookup = _lookup(core, graph, self._sites)
+
+    def advance(self, sweeps: int, *, counts: bool = False) -> Array:
+        """For each chain and state, its conditional probability summed over the sweeps, or else its count."""
+        sums, step = np.zeros((len(self.states), self._core.unary_count)), max(1, 10**7 // len(self._core.logs))
+        for done in range(0, sweeps, step):
+            report("Sampling", (self._done + done) / self._sweeps)
+            seeds = self._rng.integers(1 << 62, size=len(sums)).tolist()
+            jobs = [(*job, min(step, sweeps - done), counts) for job in zip(self.states, seeds, sums)]
+            self._limits.map(lambda job: self._sweep(*job), jobs)
+        self._done += sweeps
+        return sums
+
+    def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int, counts: bool) -> None:
+        if self._lookup is None:
+            entries, scratch = self._core.shape.entries_at(state), np.empty(len(sums))
+            sweep_factors.compiled(self._sites, state, entries, np.ones(sweeps), seed, sums, counts, scratch)
+            return
+        bits, ones = np.append(state, 0).astype(np.uint8), np.zeros(len(state))
+        sweep_tables.compiled(*self._lookup, bits, sweeps, seed, ones, counts)
+        state[:] = bits[:-1]
+        sums[0::2] += sweeps - ones
+        sums[1::2] += ones
+
+
+def _lookup(core: Core, graph: Graph, sites: Sites) -> tuple[tuple[Array, ...], Array]:
+    """The arguments of `sweep_tables`."""
+    count, degrees = len(core.variables), np.diff(graph.starts)
+    table_starts, row_starts = starts_of(1 << degrees), starts_of(-(-degrees // 4))
+    rows, tables, zeros = np.full(4 * row_starts[-1], count), np.empty(table_starts[-1]), np.zeros(count, np.int64)
+    rows[ranges(4 * row_starts[1:] - degrees, degrees)] = graph.neighbours
+    blankets = graph.starts, graph.neighbours, table_starts
+    blanket_tables.compiled(sites, blankets, zeros, core.shape.entries_at(zeros), tables, np.empty(2))
+    # Variables that follow each other are then seldom neighbours, so the processor overlaps their updates.
+    order = chessboard(graph, np.arange(count), 0)
+    return tuple(part.astype(np.uint32) for part in (order, row_starts, rows.reshape(-1, 4), table_starts)), tables
+
+
+def _spread_starts(core: Core, count: int, rng: np.random.Generator, limits: Limits) -> Array:
+    cards = core.shape.cards
+    if np.isfinite(core.logs).all():
+        states = rng.integers(cards, size=(count, len(cards)))
+        if count > 1:
+            states[:2] = 0 * cards, cards - 1
+        return states
+    possible = possible_states(core, limits)
+    if not len(possible):
+        raise InvalidInput("Gibbs sampling needs a state of positive weight to start from, and none was found.")
+    chosen, distances = [int(rng.integers(len(possible)))], np.full(len(possible), np.inf)
+    while len(chosen) < count:
+        distances = np.minimum(distances, (possible != possible[chosen[-1]]).sum(axis=1))
+        chosen.append(int(distances.argmax()))
+    return possible[chosen]

@@ -1,0 +1,1 @@
+"""Truncated elimination, and the schedules of its passes."""

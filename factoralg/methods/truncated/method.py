@@ -1,0 +1,132 @@
+"""Truncated elimination: edges are deleted during elimination, by projections centred on the marginals."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import KW_ONLY, dataclass, field, replace
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.names import names_of
+from factoralg.engines.local.search import tamed
+from factoralg.engines.truncation.passes import Truncation
+from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES
+from factoralg.engines.truncation.tape import INDEPENDENT
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.errors import InvalidInput, require_choice, require_count
+from factoralg.methods.exact.junction_tree import Exact, core_names
+from factoralg.methods.truncated.recentring import Recentring
+from factoralg.methods.truncated.state_search import bounded_best_state
+from factoralg.methods.truncated.tuning import TUNING
+from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
+from factoralg.network.shape import Name
+from factoralg.planning.plan import Plan
+from factoralg.planning.search import Strategy
+from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
+from factoralg.results import ESTIMATE, Bounds, Inference, MostProbable, Samples
+from factoralg.runtime.limits import Limits
+from factoralg.text import brief
+
+PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES)}
+
+
+@brief
+@dataclass(frozen=True)
+class Truncated:
+    """No working table exceeds 2^tau entries. It is exact, and says so, when `tau` reaches the width.
+
+    `projection` is "least-squares" or "probabilities"; by default the first is used for binary models without zeros.
+    A run does at most the work of `passes` passes. `order` fixes the elimination order.
+    """
+
+    tau: int
+    _: KW_ONLY
+    projection: str | None = None
+    passes: int = MAX_PASSES
+    order: Sequence[Name] | None = None
+    _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
+
+    def __post_init__(self) -> None:
+        require_count("tau", self.tau)
+        require_count("passes", self.passes)
+        if self.projection is not None:
+            require_choice("projection", self.projection, PROJECTIONS)
+        if self.order is not None:
+            object.__setattr__(self, "order", names_of(self.order, "order"))
+
+    def prepare(self, model: Model, limits: Limits) -> Exact | Recentring:
+        """The exact method if it is within the width, and otherwise a run that has yet to start."""
+        plan = self._planned(model, limits)
+        if isinstance(plan, Exact):
+            return plan
+        core = tamed(lowered(model).core)
+        form = None if self.projection is None else PROJECTIONS[self.projection]
+        if form == SQUARES and np.isinf(core.logs).any():
+            raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
+        if form is None and core is not lowered(model).core:
+            form = PROBABILITIES
+        return Recentring(core, Truncation(plan, limits.memory), form, self.passes)
+
+    def _planned(self, model: Model, limits: Limits) -> Exact | TruncatedPlan:
+        strategy = Exact(order=self.order, _strategy=self._strategy).strategy(model, tau=self.tau)
+        if strategy.width <= self.tau or not strategy.shape.arities.max() > 1:
+            return Exact(order=self.order, _strategy=strategy)
+        return TruncatedPlan(strategy, min(self.tau, 60), core_names(model), limits.memory)
+
+    def pinned(self, model: Model) -> Exact | Truncated:
+        strategy = Exact(order=self.order, _strategy=self._strategy).strategy(model, tau=self.tau)
+        if strategy.width <= self.tau:
+            return Exact(order=self.order, _strategy=strategy)
+        # More evidence changes the core, and the order still serves for what is left of it.
+        names = core_names(model)
+        return replace(self, order=[names[v] for v in strategy.elimination.order.tolist()], _strategy=strategy)
+
+    def exactly(self) -> tuple[Exact, int | None]:
+        return Exact(order=self.order), self.tau
+
+    def plan(self, model: Model, limits: Limits) -> Plan:
+        plan = self._planned(model, limits)
+        return plan.plan(model, limits) if isinstance(plan, Exact) else plan
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.infer(model, limits)
+        found = run.solve()
+        return Inference.of(
+            model,
+            run.core,
+            found.beliefs,
+            found.log_z,
+            ESTIMATE,
+            self,
+            plan=run.truncation.recorded_plan(run.passes),
+            converged=bool(found.change < TUNING.unsettled),
+            error=float(min(found.error + 1e-13, 1)),
+            iterations=run.passes,
+        )
+
+    def bounds(self, model: Model, limits: Limits) -> Bounds:
+        run = self.prepare(model, limits)
+        return run.bounds(model, limits) if isinstance(run, Exact) else tightened(run, limits)
+
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        run = self.prepare(model, limits)
+        return run.state_bounds(model, limits) if isinstance(run, Exact) else clamped_bounds(run)
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.most_probable(model, limits)
+        return MostProbable.of(model, *bounded_best_state(run, limits), run.core)
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        run = self.prepare(model, limits)
+        if isinstance(run, Exact):
+            return run.sample(model, count, rng, limits)
+        run.aim()
+        states, log_chances = run.truncation.draw(count, rng, INDEPENDENT)
+        return Samples(
+            run.core.source_state(states.T), log_weights(lowered(model).core, states) - log_chances, False, model
+        )

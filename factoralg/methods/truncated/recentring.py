@@ -1,0 +1,250 @@
+"""The schedule of truncated elimination: which passes to run, judged only by what the earlier ones showed.
+
+Passes recentre the projections on the last marginals. Then the choices are kept, and the weights of each projection
+are refitted for every state of the rest of its table. If a run from a rival peak settles elsewhere, the model has
+two modes, and each gets its own run. Passes that are left over go to importance sampling while the answer is rough.
+"""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from factoralg.engines.contraction.runner import mixture
+from factoralg.engines.contraction.semirings import LINEAR
+from factoralg.engines.local.search import Peaks
+from factoralg.engines.truncation.passes import Truncation
+from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES, Projection
+from factoralg.errors import ImpossibleEvidence
+from factoralg.methods.truncated.importance import ImportancePool
+from factoralg.methods.truncated.tuning import TUNING, Centring
+from factoralg.methods.variational.belief_propagation import LoopyBP
+from factoralg.network.core import Core, clamped, reduce
+from factoralg.network.rounding import valid_beliefs
+from factoralg.network.runs import normalized, owners_of
+from factoralg.planning.truncated import MAX_PASSES
+from factoralg.runtime.jit import Array
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """Beliefs about a core's entries. `change` is how far the marginals last moved; `error`, how wrong they may be."""
+
+    log_z: float
+    beliefs: Array
+    change: float = 1.0
+    error: float = 1.0
+
+
+def _natural_form(core: Core) -> Projection:
+    """Least squares cannot take zeros, and with many states it spends its accuracy on unlikely ones."""
+    return PROBABILITIES if np.isinf(core.logs).any() or (core.shape.cards > 2).any() else SQUARES
+
+
+class Recentring:
+    """One run on one core. Without a `form`, it chooses the projection. `best` is the answer so far."""
+
+    def __init__(
+        self, core: Core, truncation: Truncation, form: Projection | None = None, passes: int = MAX_PASSES
+    ) -> None:
+        self.core, self.truncation, self._allowed = core, truncation, passes
+        self.form, self._may_switch = _natural_form(core) if form is None else form, form is None
+        self.best: Estimate = None  # type: ignore[assignment]
+        self._seen: list[Estimate] = []
+        self._pool = ImportancePool(core, truncation)
+        self._peaks: Peaks | None = None
+        self._modes: list[Array] = []
+        self._extra = 0  # passes' worth of work done elsewhere
+
+    @property
+    def passes(self) -> int:
+        return self.truncation.passes + self._extra
+
+    @property
+    def left(self) -> int:
+        return self._allowed - self.passes
+
+    @property
+    def _centring(self) -> Centring:
+        return TUNING.squares if self.form == SQUARES else TUNING.probabilities
+
+    def solve(self) -> Estimate:
+        self.recentre(self.start(), checked=True)
+        if not self._split_modes() and not (self.refit() and self._cross_check()):
+            self._sample()
+        missed = self._peaks.unexplained(self._modes or [self.best.beliefs]) if self._peaks else 0.0
+        return replace(self.best, error=max(self.best.error, missed))
+
+    def aim(self) -> None:
+        """Leave on the tape the pass that is best to draw from."""
+        self.recentre(self.start(), checked=True)
+        if self._pool.worth:
+            self._draw(self._centre)
+            self.truncation.record(self.core.logs, self._pool.best_means(self._centre), self.form)
+
+    def start(self) -> Array:
+        """Least squares starts in the middle, because belief propagation can trap it in one mode."""
+        if self.form == SQUARES:
+            return self.means(np.ones(self.core.unary_count))
+        return self.means(
+            LoopyBP(max_iterations=TUNING.start_sweeps, tolerance=TUNING.start_tolerance).solve(self.core)[0]
+        )
+
+    def means(self, beliefs: Array) -> Array:
+        return normalized(beliefs[: self.core.unary_count] + self._centring.floor, self.core.shape.state_starts)
+
+    def recentre(self, means: Array, most: int | None = None, *, checked: bool = False) -> Estimate:
+        """Passes that choose their edges afresh, each centred nearer to the marginals of the one before.
+
+        If they are `checked`, a pass that discards much is followed by draws, which correct the next centre.
+        """
+        last = None
+        for done in range(most or self._centring.passes):
+            self._centre = means
+            found = self._finish(self.truncation.record(self.core.logs, means, self.form))
+            change = self._distance(found, last) if last else 1.0
+            self.best = last = replace(found, change=change, error=change + self._discarded_error())
+            if change < TUNING.settled or self.left < 1:
+                break
+            if checked and self._discarded_error() > TUNING.worth_checking and self.left > TUNING.check_reserve:
+                self._draw(means)
+            kept = self._centring.kept if done else self._centring.first_kept
+            means = kept * means + (1 - kept) * self.means(
+                self._pool.corrected(found.beliefs)[0] if checked else found.beliefs
+            )
+        return self.best
+
+    def _discarded_error(self) -> float:
+
+        return TUNING.discarded_share * math.sqrt(self.truncation.discarded.max())
+
+    def _draw(self, means: Array) -> None:
+        self._pool.draw(means)
+        self._extra += 1
+
+    def refit(self) -> bool:
+        """Passes with weights that depend on r. They can diverge, so the result counts only if it settles."""
+        if self.best.change < TUNING.settled or self.left < TUNING.refit_reserve or not self.truncation.can_reweight:
+            return False
+        self.truncation.gradient(TUNING.refit_rate)
+        self._extra += 1
+        start = last = self.best
+        changes = [math.inf]
+        for _ in range(min(TUNING.refit_passes, self.left)):
+            found = self._finish(self.truncation.replay(self.core.logs, self.form), TUNING.refit_rate)
+            changes.append(self._distance(found, last))
+            last = found
+            if changes[-1] < TUNING.settled or (
+                len(changes) > 3 and changes[-1] > TUNING.refit_stalled * max(changes[-3:-1])
+            ):
+                break
+            if len(changes) > 4 and changes[-1] < TUNING.refit_done * self._distance(found, start):
+                break
+        moved = self._distance(last, start)
+        if settled := changes[-1] < max(TUNING.refit_settled * moved, TUNING.settled):
+            self.best = replace(
+                last,
+                change=changes[-1],
+                error=TUNING.refit_doubt * moved + changes[-1] + TUNING.refit_doubt * self._discarded_error(),
+            )
+        return settled
+
+    def _cross_check(self) -> bool:
+        """Once least squares has settled, probabilities are safe and usually better. The gap shows the error."""
+        first = self.best
+        if (
+            not self._may_switch
+            or self.form != SQUARES
+            or first.error < TUNING.rough
+            or self.left < TUNING.cross_reserve
+        ):
+            return False
+        self.form = PROBABILITIES
+        self.recentre(self.means(first.beliefs), 1)
+        if self.refit() and (gap := self._distance(self.best, first)) < min(first.error, TUNING.cross_gap):
+            self.best = replace(
+                self.best,
+                error=TUNING.cross_doubt * (gap + self.best.change) + TUNING.refit_doubt * self._discarded_error(),
+            )
+            return True
+        self.form, self.best = SQUARES, first
+        return False
+
+    def _finish(self, log_z: float, rate: float = 0.0) -> Estimate:
+        if log_z == -math.inf:
+            raise ImpossibleEvidence
+        gradient = np.nan_to_num(self.truncation.gradient(rate), nan=0.0, posinf=1.0, neginf=0.0)
+        self._seen.append(Estimate(log_z, valid_beliefs(self.core, gradient)))
+        return self._seen[-1]
+
+    def _distance(self, first: Estimate, second: Estimate) -> float:
+        return float(np.abs(first.beliefs - second.beliefs)[: self.core.unary_count].max())
+
+    def _split_modes(self) -> bool:
+        """Look for a second mode. If it matters, condition on a variable that tells the two apart, and add up."""
+        core, first = self.core, self.best
+        if (
+            self.form != SQUARES
+            or self.left < TUNING.mode_reserve
+            or max(self._distance(self._seen[0], first), abs(self._seen[0].log_z - first.log_z)) < TUNING.mode_drift
+        ):
+            return False
+        self._peaks = Peaks(core, first.beliefs, 2 ** min(self.truncation.plan.tau, TUNING.peak_bits))
+        if (rival := self._peaks.rival(first.beliefs)) is None:
+            return False
+        second = self.recentre(
+            self.means(TUNING.mode_blur + np.exp(clamped(core.shape, rival, rival >= 0))), TUNING.mode_passes
+        )
+        gaps = (first.beliefs - second.beliefs)[: core.unary_count]
+        if gaps.max() < TUNING.mode_gap or second.log_z < first.log_z - TUNING.mode_depth:
+            self.best = first
+            self.truncation.record(core.logs, self.means(first.beliefs), self.form)
+            return False
+        self.best = max(first, second, key=lambda mode: mode.log_z)
+        owners = owners_of(core.shape.state_starts)
+        state = int(np.argmax(gaps / (1.001 - gaps)))
+        chosen = np.arange(len(owners)) == state
+        parts, share = [], self.left // 2
+        for mode, forbidden in ((first, (owners == owners[state]) & ~chosen), (second, chosen)):
+            part = reduce(core, np.where(forbidden, -np.inf, 0.0))
+            run = Recentring(part, self.truncation.within(part), self.form, share)
+            run.recentre(run.means(part.gather(None, mode.beliefs[: core.unary_count])), TUNING.mode_passes)
+            run.refit()
+            self._extra += run.passes
+            self.truncation.note(run.truncation.peak)
+            parts.append(replace(run.best, beliefs=part.entry_marginals(run.best.beliefs)))
+        log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
+        shares = np.exp([part.log_z - log_z for part in parts])
+        change, error = shares @ [(part.change, part.error) for part in parts]
+        self.best, self._modes = (
+            Estimate(log_z, beliefs, change, TUNING.mode_doubt * error),
+            [part.beliefs for part in parts],
+        )
+        return True
+
+    def _sample(self) -> None:
+        pool = self._pool
+        if self.best.error < TUNING.rough or self.left < TUNING.sample_reserve:
+            return
+        if self.best.change < TUNING.rough / 3 and pool.agrees(self.best.beliefs, TUNING.many_draws):
+            return
+        means = self.means(pool.corrected(self.best.beliefs)[0])
+        for draws in (1, self.left):
+            self._finish(self.truncation.record(self.core.logs, means, self.form))
+            for _ in range(min(draws, self.left)):
+                self._draw(means)
+            means = pool.best_means(means)
+        nearest = min([self.best, *self._seen], key=lambda found: pool.distance(found.beliefs))
+        beliefs, error = pool.corrected(nearest.beliefs)
+        # Among many variables, noisy draws differ somewhere by chance. They must be sharp, or differ overall.
+        if error < 1 and (
+            error < TUNING.sharp_draws * self.best.error or not pool.agrees(self.best.beliefs, TUNING.few_draws)
+        ):
+            log_z = (
+                nearest.log_z
+                if abs(nearest.log_z - pool.log_z) < TUNING.log_z_noise / math.sqrt(pool.worth)
+                else pool.log_z
+            )
+            self.best = Estimate(log_z, valid_beliefs(self.core, beliefs), min(self.best.change, error), error)

@@ -1,0 +1,140 @@
+"""The best state that can be found within a width, and a bound on how much better any other can be."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from factoralg.engines.contraction.runner import best_of
+from factoralg.engines.local.search import annealed, best_in_block, repaired, spans
+from factoralg.engines.truncation.passes import Truncation
+from factoralg.engines.truncation.projections import UPPER
+from factoralg.engines.truncation.tape import GREEDY_FIRST, INDEPENDENT
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.errors import ImpossibleEvidence
+from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
+from factoralg.methods.truncated.recentring import Recentring
+from factoralg.network.core import Core, clamped, reduce
+from factoralg.network.rounding import rounding_margin, valid_beliefs
+from factoralg.network.shape import scaled
+from factoralg.planning.search import search as search_order
+from factoralg.planning.subgraphs import narrow_block
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+
+class StateSearch:
+    """Keeps the best state of all that it is shown."""
+
+    def __init__(self, run: Recentring, limits: Limits) -> None:
+        self.run, self.core, self._limits = run, run.core, limits
+        self._rng = np.random.default_rng(0)  # the same model always gets the same answer
+        self._dropped = 0
+        self.state, self.log_weight = np.zeros(len(self.core.variables), np.int64), -math.inf
+
+    def consider(self, state: Array) -> None:
+        for candidate in (state, annealed(self.core, state, 0, self._rng)):
+            if (log_weight := float(self.core.log_weight(candidate))) >= self.log_weight:
+                self.state, self.log_weight = candidate.astype(np.int64), log_weight
+
+    def decode(self) -> None:
+        """Consider the best few of the states drawn from the last pass."""
+        states = self.run.truncation.draw(min(self.run.truncation.batch_size, 1024), self._rng, GREEDY_FIRST)[0]
+        for draw in {0, *np.argsort(-log_weights(self.core, states))[:3].tolist()}:
+            self.consider(states[:, draw])
+
+    def cool(self, betas: list[float]) -> Array:
+        """Passes at falling temperatures, each centred on the one before. Returns the last centre."""
+        run, means = self.run, self.run.start()
+        for beta in betas:
+            if run.truncation.record(scaled(self.core.logs, beta), means, run.form) == -math.inf:
+                raise ImpossibleEvidence
+            beliefs = valid_beliefs(self.core, np.nan_to_num(run.truncation.gradient(), posinf=1.0, neginf=0.0))
+            self.decode()
+            means = 0.3 * means + 0.5 * run.means(beliefs) + 0.2 * self.centre(0.0)
+        return means
+
+    def centre(self, blur: float) -> Array:
+        """Means at the best state, mixed with a share of uniform ones."""
+        point = np.exp(clamped(self.core.shape, self.state, np.ones(len(self.state), bool)))
+        return (1 - blur) * self.run.means(point) + blur * self.run.means(np.ones(len(point)))
+
+    def anneal(self, work: float) -> None:
+        """Restarts, about `work` table lookups in all."""
+        shape = self.core.shape
+        sweeps = int(work / (shape.cards[shape.members].sum() + 10 * self.core.unary_count))
+        restarts = max(2, int(math.sqrt(sweeps) / 8))
+        for restart in range(restarts):
+            self.consider(annealed(self.core, self.state, sweeps // restarts, self._rng, 0.3 if restart % 2 else 1.5))
+
+    def solve_among(self, state_bounds: Array) -> bool:
+        """Drop the states that cannot beat ours. If what is left is narrow, solve it, which proves the optimum."""
+        hopeless = state_bounds < self.log_weight - 16 * rounding_margin(self.core)
+        if hopeless.sum() <= self._dropped:
+            return False
+        part, tau = reduce(self.core, np.where(hopeless, -np.inf, 0.0)), self.run.truncation.plan.tau
+        strategy, self._dropped = search_order(part.shape, tau=tau), int(hopeless.sum())
+        if strategy.width <= tau:
+            self.consider(part.source_state(best_of(part, self._limits, strategy)[1]))
+        return strategy.width <= tau
+
+    def solve_blocks(self, rounds: int) -> None:
+        plan = self.run.truncation.plan
+        elimination = plan.strategy.elimination
+        for _ in range(rounds):
+            block = narrow_block(elimination.graph, elimination.order, plan.tau, self._rng.random(len(self.state)))
+            self.consider(best_in_block(self.core, self.state, block, self._limits))
+
+
+def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
+    core, search, truncation = run.core, StateSearch(run, limits), run.truncation
+    state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core, limits)
+    search.consider(state)
+
+    def settled() -> bool:
+        nonlocal upper
+        if upper - search.log_weight > rounding_margin(core) and search.solve_among(state_bounds):
+            upper = search.log_weight
+        return upper - search.log_weight <= rounding_margin(core)
+
+    def bound(means: Array) -> float:
+        total = truncation.record(core.logs, means, UPPER, judge=run.form, tropical=True)
+        search.decode()
+        return min(upper, total)
+
+    if not settled():
+        upper = bound(search.centre(1.0))
+    if not settled() and run.left > 1:
+        mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
+        upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
+    if not settled():
+        search.anneal(40 * truncation.plan.entries)
+        search.solve_blocks(4)
+    for blur in (0.02, 0.3, 0.02):
+        if not settled() and run.left > 1:
+            upper = bound(search.centre(blur))
+            truncation.record(core.logs, search.centre(blur), run.form, tropical=True)
+            search.decode()
+    if not settled() and run.left > 1:
+        search.solve_blocks(4)
+    if search.log_weight == -math.inf:
+        search.consider(repaired(core, search.state))
+    return search.state, upper
+
+
+def possible_states(core: Core, limits: Limits) -> Array:
+    """Rows of widely spread states of positive weight. There are none if the search fails."""
+    support, rng = scaled(core.logs, 0.0), np.random.default_rng(0)
+    for tau in (6, 12):
+        run = Recentring(core, Truncation.of(core.shape, tau, limits.memory))
+        means, found = run.start(), []
+        for logs in (core.logs, core.logs, support):
+            if run.truncation.record(logs, means, run.form) == -math.inf:
+                raise ImpossibleEvidence
+            states = run.truncation.draw(run.truncation.batch_size, rng, INDEPENDENT)[0]
+            found.append(states[:, log_weights(core, states) > -np.inf].T)
+        if len(rows := np.concatenate(found)):
+            return rows.astype(np.int64)
+    state = repaired(core, annealed(core, states[:, 0], 1000, rng, 3.0))[None]
+    return state[core.log_weight(state) > -np.inf]

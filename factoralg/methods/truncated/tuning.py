@@ -1,0 +1,58 @@
+"""The tuned numbers of truncated elimination, each with its reason. Changes and errors are those of a marginal."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Centring:
+    """How passes of one projection follow each other."""
+
+    passes: int  # recentring gains little after this many
+    floor: float  # added to every mean, because weights fitted to nearly impossible states swing widely
+    first_kept: float  # the share of the old centre that is kept after the first pass
+    kept: float  # and after later ones; with less, strongly coupled fields oscillate
+
+
+@dataclass(frozen=True)
+class Tuning:
+    squares: Centring = Centring(4, 1e-6, 0.0, 0.4)
+    probabilities: Centring = Centring(6, 3e-4, 0.5, 0.5)
+    start_sweeps: int = 50  # belief propagation need only be roughly settled to give a centre
+    start_tolerance: float = 1e-4
+
+    settled: float = 1e-11  # below this change, a further pass shows only rounding
+    rough: float = 1e-3  # below this error, sampling noise would exceed it
+    unsettled: float = 0.05  # marginals that still move by more have not converged
+    discarded_share: float = 0.1  # a marginal moves by about this part of the root of the squared error that was cut
+    worth_checking: float = 3e-3  # a pass that discards less centres the next one well enough without draws
+    check_reserve: int = 10  # passes that those draws must leave for the later stages
+
+    refit_rate: float = 0.7  # full steps of the weights overshoot
+    refit_passes: int = 8
+    refit_reserve: int = 6  # with fewer passes left, a refit could not show that it settles
+    refit_stalled: float = 0.9  # changes that shrink more slowly than this will not settle in time
+    refit_done: float = 0.02  # the last change, over the whole move, at which more passes add nothing
+    refit_settled: float = 0.3  # the same ratio at which the refit counts at all
+    refit_doubt: float = 0.5  # a refit leaves about this share of its move, and of what was discarded, as error
+
+    cross_reserve: int = 8  # one pass and a refit in the other projection
+    cross_gap: float = 5e-3  # two projections that differ by more do not confirm each other
+    cross_doubt: float = 2.0  # their errors are alike in kind, so the gap understates them
+
+    mode_reserve: int = 18  # a run from the rival, and a short one in each part
+    mode_passes: int = 3
+    mode_drift: float = 0.05  # a run that stayed this near its first, unbiased pass was not drawn into a mode
+    mode_blur: float = 0.05  # lets a run that starts at a peak leave it
+    mode_gap: float = 0.8  # two runs are in different modes if a marginal differs by this much
+    mode_depth: float = 9.0  # a mode whose log Z is lower by more moves no marginal by 1e-4
+    mode_doubt: float = 4.0  # where there are two modes there may be more, which neither run can see
+    peak_bits: int = 14  # annealing for peaks gains nothing from more than 2^14 lookups a variable
+
+    sample_reserve: int = 4  # a pass, a batch, and the same again from the better centre
+    many_draws: int = 500  # this many that agree with a settled answer end the sampling
+    few_draws: int = 10  # fewer say nothing
+    sharp_draws: float = 3.0  # draws whose error is within this multiple of ours may replace our answer
+    log_z_noise: float = 2.0  # standard errors within which our log Z is kept, as it has no noise
+
+
+TUNING = Tuning()

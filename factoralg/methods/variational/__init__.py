@@ -1,0 +1,1 @@
+"""Estimates and bounds that come from a free energy."""

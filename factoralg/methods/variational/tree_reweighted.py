@@ -1,0 +1,68 @@
+"""Tree-reweighted belief propagation (Wainwright, Jaakkola and Willsky, 2005)."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.contraction.runner import solver
+from factoralg.engines.local.search import spans
+from factoralg.engines.messages.regions import LINK_BYTES, RegionGraph
+from factoralg.errors import ImpossibleEvidence
+from factoralg.methods.relaxations.max_product import shifted
+from factoralg.methods.variational.belief_propagation import Iterative
+from factoralg.network.core import Core
+from factoralg.network.rounding import rounding_margin
+from factoralg.network.runs import reduce_runs, spread
+from factoralg.network.shape import Network
+from factoralg.planning.subgraphs import forest
+from factoralg.results import UPPER_BOUND, Inference
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+
+@dataclass(frozen=True, kw_only=True)
+class TreeReweighted(Iterative):
+    """An upper bound on log Z from a mixture of spanning forests, on factors of any order.
+
+    The messages only say how to split the log weights among the forests. Each forest is then solved exactly, so the
+    bound is certified at the iterate returned, converged or not.
+    """
+
+    damping: float = 0.3
+    tolerance: float = 1e-8
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        log_z, beliefs, iterations, converged = self.solve(lowered(model).core, limits)
+        return Inference.of(
+            model, lowered(model).core, beliefs, log_z, UPPER_BOUND, self, converged=converged, iterations=iterations
+        )
+
+    def solve(self, core: Core, limits: Limits) -> tuple[float, Array, int, bool]:
+        limits.require(2 * LINK_BYTES * core.links, "Tree-reweighted BP")
+        forests = _covering_forests(core.couplings)
+        counts = forests.mean(axis=0)
+        graph = RegionGraph.of_factors(core, limits, counts)
+        outcome = graph.settle("sequential", self.damping, self.tolerance, self.max_iterations)
+        links, count = graph.links, len(core.variables)
+        heard = links.heard - spread(reduce_runs(np.maximum, links.heard, links.message_starts), links.message_starts)
+        moves = -spread(links.counts, links.message_starts) * heard
+        logs = shifted(core, moves)
+        logs[core.unary_count : -1] /= spread(counts, links.offsets)
+        whole, total = Network(core.shape, logs), 0.0
+        for chosen in forests:
+            part = whole.select(np.flatnonzero(np.concatenate([np.ones(count, bool), chosen, [True]])))
+            total += solver(part.shape, limits, len(forests)).log_total(part.logs) + rounding_margin(part)
+        if total == -np.inf:
+            raise ImpossibleEvidence
+        margin = rounding_margin(core) + 1e-15 * np.abs(moves).sum()
+        return total / len(forests) + margin, np.concatenate([*graph.beliefs(), [1.0]]), *outcome
+
+
+def _covering_forests(couplings: Network) -> Array:
+    """Rows that mark forests. Every factor is in one at least, and strong factors are in more."""
+    strengths, uses, forests = spans(couplings) + 1e-9, np.zeros(couplings.shape.count), list[Array]()
+    while not forests or not uses.all() or (len(forests) < 12 and uses.min(initial=len(forests)) < len(forests)):
+        forests.append(forest(couplings.shape, strengths / (uses + 0.5) + 4 * strengths.max(initial=0) * (uses == 0)))
+        uses += forests[-1]
+    return np.array(forests)

@@ -1,0 +1,39 @@
+"""What floats may have done to the sums of a network."""
+
+import math
+
+import numpy as np
+
+from factoralg.network.core import Core, is_extreme
+from factoralg.network.runs import expected, normalized, spread
+from factoralg.network.shape import Network
+from factoralg.runtime.jit import Array
+
+
+def valid_beliefs(core: Core, beliefs: Array) -> Array:
+    """Approximate beliefs about entries, clipped and scaled to be distributions that respect the zeros."""
+    return normalized((np.maximum(beliefs, 0) + 1e-300) * (core.logs > -np.inf), core.shape.offsets)
+
+
+def weight_tolerance(core: Network, state: Array) -> float:
+    """Log weights this near the state's count as equal to it. A penalty that the state avoids has no say."""
+    own = np.abs(core.logs[core.shape.entries_at(state)][:-1]).sum()
+    return float(min(2 * rounding_margin(core), 1e-12 * (own + core.shape.count))) if own < np.inf else 0.0
+
+
+def rounding_doubt(logs: Array, core: Core, beliefs: Array) -> float:
+    """How far a marginal may be off where likely states cannot avoid an enormous one of the source's `logs`."""
+    if not is_extreme(logs):
+        return 0.0
+    return 4e-16 * expected(core.entry_marginals(beliefs), spread(core.tops(logs), core.source.offsets) - logs)
+
+
+def rounding_margin(core: Network) -> float:
+    """More than the rounding error of a log weight or log Z that was summed from this network."""
+    sizes = np.maximum.reduceat(np.abs(np.where(core.logs > -np.inf, core.logs, 0)), core.shape.offsets[:-1])
+    return float(4e-15 * (sizes.sum() + core.shape.count) * math.log2(core.shape.count + 8))
+
+
+def log_range(logs: Array) -> float:
+    """No sum of some of the finite logs is larger than this in size."""
+    return float(np.abs(logs[logs > -np.inf]).sum())

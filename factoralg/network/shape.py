@@ -1,0 +1,165 @@
+"""A factor graph in flat arrays, with numbered variables. All numerical work is done on these."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from itertools import chain
+from typing import Any
+
+import numpy as np
+
+from factoralg.network.runs import owners_of, ranges, starts_of
+from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached
+
+Name = Any  # any hashable. Below the algebra, a name is only passed along
+
+
+@dataclass(frozen=True, eq=False)
+class Shape:
+    """Factor f is over members[starts[f]:starts[f + 1]], and variable v has cards[v] states.
+
+    A *slot* is a position in `members`. *Entries* number the tables end to end, last variable fastest. *States* number
+    the variables' states end to end.
+    """
+
+    cards: Array
+    starts: Array
+    members: Array
+
+    @staticmethod
+    def of(cards: Array | Sequence[int], scopes: Iterable[Sequence[int]]) -> Shape:
+        listed = list(scopes)
+        members = np.fromiter(chain.from_iterable(listed), np.int64)
+        return Shape(np.asarray(cards, np.int64), starts_of([len(scope) for scope in listed]), members)
+
+    @property
+    def count(self) -> int:
+        """The number of factors."""
+        return len(self.starts) - 1
+
+    @cached
+    def arities(self) -> Array:
+        return np.diff(self.starts)
+
+    @cached
+    def slot_factors(self) -> Array:
+        return owners_of(self.starts)
+
+    @cached
+    def state_starts(self) -> Array:
+        return starts_of(self.cards)
+
+    @cached
+    def bits(self) -> Array:
+        """log2 of each table's size, which is safe to take however wide the table is."""
+        return np.bincount(self.slot_factors, np.log2(self.cards)[self.members], self.count).astype(float)
+
+    @cached
+    def _layout(self) -> tuple[Array, Array]:
+        sizes, strides = np.ones(self.count, np.int64), np.ones(len(self.members), np.int64)
+        for back in range(int(self.arities.max(initial=0))):
+            factors = np.flatnonzero(self.arities > back)
+            slots = self.starts[factors + 1] - 1 - back
+            strides[slots] = sizes[factors]
+            sizes[factors] *= self.cards[self.members[slots]]
+        return sizes, strides
+
+    @property
+    def sizes(self) -> Array:
+        return self._layout[0]
+
+    @property
+    def strides(self) -> Array:
+        """For each slot, how far apart its variable's states lie in the table."""
+        return self._layout[1]
+
+    @cached
+    def offsets(self) -> Array:
+        return starts_of(self.sizes)
+
+    @cached
+    def slots_by_variable(self) -> tuple[Array, Array]:
+        """Starts and slots: where each variable occurs."""
+        counts = np.bincount(self.members, minlength=len(self.cards))
+        return starts_of(counts), np.argsort(self.members, kind="stable")
+
+    @cached
+    def incidence(self) -> tuple[Array, Array, Array]:
+        """For every slot and every entry of its table: the slot, the entry, and the state of the slot's variable."""
+        sizes = self.sizes[self.slot_factors]
+        slots = np.repeat(np.arange(len(sizes)), sizes)
+        within = ranges(np.zeros_like(sizes), sizes)
+        entries = within + self.offsets[self.slot_factors][slots]
+        return slots, entries, within // self.strides[slots] % self.cards[self.members][slots]
+
+    @cached
+    def slot_states(self) -> Array:
+        """The states of each slot's variable, end to end."""
+        return ranges(self.state_starts[self.members], self.cards[self.members])
+
+    def scope(self, factor: int) -> Array:
+        return self.members[self.starts[factor] : self.starts[factor + 1]]
+
+    def scopes(self) -> list[tuple[int, ...]]:
+        members, starts = self.members.tolist(), self.starts.tolist()
+        return [tuple(members[low:high]) for low, high in zip(starts, starts[1:])]
+
+    def table(self, values: Array, factor: int) -> Array:
+        """One factor's part of an array over entries, with an axis for each variable."""
+        return values[self.offsets[factor] : self.offsets[factor + 1]].reshape(self.cards[self.scope(factor)])
+
+    def entries_at(self, state: Array) -> Array:
+        """The entry of each table that a state selects. Several states may be stacked as rows."""
+        running = np.zeros((*state.shape[:-1], len(self.members) + 1), np.int64)
+        np.cumsum(state[..., self.members] * self.strides, axis=-1, out=running[..., 1:])
+        return self.offsets[:-1] + np.diff(running[..., self.starts], axis=-1)
+
+    def entries_of(self, factors: Array) -> Array:
+        return ranges(self.offsets[factors], self.sizes[factors])
+
+    def select(self, factors: Array) -> Shape:
+        arities = self.arities[factors]
+        return Shape(self.cards, starts_of(arities), self.members[ranges(self.starts[factors], arities)])
+
+    def keeping(self, slots: Array) -> Shape:
+        """The same factors over only the marked slots."""
+        return Shape(self.cards, starts_of(slots)[self.starts], self.members[slots])
+
+    def extended(self, other: Shape) -> Shape:
+        starts = np.append(self.starts, other.starts[1:] + self.starts[-1])
+        return Shape(self.cards, starts, np.append(self.members, other.members))
+
+    def with_unaries_first(self) -> Shape:
+        count = len(self.cards)
+        return Shape(self.cards, np.arange(count + 1), np.arange(count)).extended(self)
+
+    def same_as(self, other: Shape) -> bool:
+        pairs = (self.cards, other.cards), (self.starts, other.starts), (self.members, other.members)
+        return all(np.array_equal(*pair) for pair in pairs)
+
+
+@dataclass(frozen=True, eq=False)
+class Network:
+    """A shape and the log weight of every entry, with -inf for a forbidden one."""
+
+    shape: Shape
+    logs: Array
+
+    def extended(self, other: Network) -> Network:
+        return Network(self.shape.extended(other.shape), np.append(self.logs, other.logs))
+
+    def select(self, factors: Array) -> Network:
+        return Network(self.shape.select(factors), self.logs[self.shape.entries_of(factors)])
+
+    def log_weight(self, state: Array) -> Array:
+        """The log weight of a state, or of each row of states."""
+        if state.ndim == 2 and len(state) > 1 and len(state) * len(self.shape.members) > 1 << 22:
+            return np.concatenate([self.log_weight(half) for half in np.array_split(state, 2)])
+        return self.logs[self.shape.entries_at(state)].sum(axis=-1)
+
+
+def scaled(logs: Array, beta: float) -> Array:
+    """beta · logs. A forbidden state stays forbidden at every temperature."""
+    return np.multiply(logs, beta, out=logs.copy(), where=logs > -np.inf)

@@ -1,0 +1,316 @@
+"""The records that methods return."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.names import names_of
+from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
+from factoralg.network.core import Core
+from factoralg.network.rounding import rounding_doubt, rounding_margin, weight_tolerance
+from factoralg.network.runs import log_sum, owners_of, starts_of
+from factoralg.network.shape import Name
+from factoralg.planning.plan import Plan
+from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached, load
+from factoralg.text import BriefDict, as_html, as_text, brief
+
+EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
+_SHOWN = 12
+
+
+class Marginals(Mapping[Name, Array]):
+    """The probabilities of each variable's states, by name. `exact` says whether they are."""
+
+    def __init__(self, model: Model, flat: Array, exact: bool) -> None:
+        self.model, self.flat, self.exact = model, flat, exact
+
+    @cached
+    def _starts(self) -> Array:
+        return starts_of(lowered(self.model).cards)
+
+    def __getitem__(self, variable: Name) -> Array:
+        i = lowered(self.model).position(variable)
+        return self.flat[..., self._starts[i] : self._starts[i + 1]].copy()
+
+    def __iter__(self) -> Iterator[Name]:
+        return iter(self.model.variables)
+
+    def __len__(self) -> int:
+        return len(self.model.variables)
+
+    def __eq__(self, other: object) -> bool:
+        return (
+            isinstance(other, Mapping)
+            and self.keys() == other.keys()
+            and all(np.array_equal(self[name], other[name]) for name in self)
+        )
+
+    def to_array(self) -> Array:
+        """A row for each variable, in the model's order, padded with zeros to the largest number of states."""
+        rows = owners_of(self._starts)
+        table = np.zeros((*self.flat.shape[:-1], len(self), int(lowered(self.model).cards.max(initial=0))))
+        table[..., rows, np.arange(len(rows)) - self._starts[rows]] = self.flat
+        return table
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each variable and a column for each state label; NaN where it has none."""
+        pandas = load("pandas")
+        if self.flat.ndim > 1:
+            raise InvalidInput("These marginals are for many rows of evidence. Take one row of the batch first.")
+        rows = [dict(zip(self.model.states[name], self[name])) for name in self]
+        frame = pandas.DataFrame(rows, index=pandas.Index(list(self), name="variable", tupleize_cols=False))
+        frame.attrs["exact"] = self.exact
+        return frame
+
+    def _lines(self) -> list[tuple[str, str]]:
+        if self.flat.ndim > 1:
+            return [(str(name), f"{len(self.flat):,} rows") for name in islice(self, _SHOWN)]
+        lines = [
+            (
+                str(name),
+                "  ".join(f"{s}: {p:.4g}" for s, p in islice(zip(lowered(self.model).labels_at(i), self[name]), 20)),
+            )
+            for i, name in enumerate(islice(self, _SHOWN))
+        ]
+        return lines + [("...", f"{len(self) - _SHOWN:,} more")] * (len(self) > _SHOWN)
+
+    def __repr__(self) -> str:
+        return as_text("Exact marginals" if self.exact else "Approximate marginals", self._lines())
+
+    def _repr_html_(self) -> str:
+        return as_html("Exact marginals" if self.exact else "Approximate marginals", self._lines())
+
+
+class FactorMarginals(Sequence[Array]):
+    """The joint probabilities of each of `model.factors`, by position or by scope."""
+
+    def __init__(self, model: Model, source: tuple[Core, Array] | Callable[[], tuple[Core, Array]]) -> None:
+        """From a core and beliefs about its entries, which may be left to compute when they are first asked for."""
+        self.model, self._source = model, source
+
+    @cached
+    def _found(self) -> tuple[Core, Array]:
+        return self._source() if callable(self._source) else self._source
+
+    @property
+    def _core(self) -> Core:
+        return self._found[0]
+
+    @property
+    def beliefs(self) -> Array:
+        return self._found[1]
+
+    @cached
+    def flat(self) -> Array:
+        return self._core.entry_marginals(self.beliefs)
+
+    @cached
+    def _by_scope(self) -> dict[frozenset[int], int]:
+        return {frozenset(scope): f for f, scope in enumerate(self._core.source.scopes())}
+
+    def __len__(self) -> int:
+        return self._core.source.count
+
+    def __getitem__(self, key: Any) -> Any:
+        shape = self._core.source
+        if isinstance(key, slice):
+            return [self[f] for f in range(len(self))[key]]
+        if isinstance(key, int | np.integer):
+            return shape.table(self.flat, range(len(self))[key]).copy()
+        positions = lowered(self.model).positions(key)
+        if (factor := self._by_scope.get(frozenset(positions))) is None:
+            raise unknown("scope", names_of(key), (f.scope for f in self.model.factors), " (fa.joint takes any)")
+        return self[factor].transpose([shape.scope(factor).tolist().index(i) for i in positions])
+
+    def __repr__(self) -> str:
+        return f"<marginals of {len(self):,} factors>"
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Inference:
+    """Marginals and log Z from one run.
+
+    `kind` describes `log_z`: "exact", "estimate", "lower bound" or "upper bound". `error` estimates the largest error
+    of a marginal. What a method does not give is None.
+    """
+
+    marginals: Marginals
+    factor_marginals: FactorMarginals | None
+    log_z: float | None
+    kind: str
+    method: Any
+    plan: Plan | None = None
+    converged: bool = True
+    error: float | None = None
+    iterations: int = 1
+
+    @classmethod
+    def of(
+        cls, model: Model, core: Core, beliefs: Array, log_z: float | None, kind: str, method: Any, **details: Any
+    ) -> Any:
+        """From beliefs about the core's entries, or about its states alone."""
+        factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
+        if kind == EXACT:
+            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
+        marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
+        return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
+
+    def summary(self) -> list[tuple[str, str]]:
+        lines = [("log Z", "not given by this method" if self.log_z is None else f"{self.log_z:.12g} ({self.kind})")]
+        if self.plan is not None:
+            lines.append(("width", str(self.plan.width)))
+        if self.kind != EXACT:
+            estimate = "" if self.error is None else f", largest error about {self.error:.1g}"
+            lines.append(("marginals", f"approximate{estimate}{'' if self.converged else ', NOT converged'}"))
+        return lines
+
+    def __repr__(self) -> str:
+        return as_text(f"Inference by {type(self.method).__name__}", self.summary() + self.marginals._lines())
+
+    def _repr_html_(self) -> str:
+        return as_html(f"Inference by {type(self.method).__name__}", self.summary() + self.marginals._lines())
+
+
+class Approximation(float):
+    """A float that is not exact. `kind` is "estimate", "lower bound" or "upper bound"."""
+
+    kind: str
+
+    def __new__(cls, value: float, kind: str = ESTIMATE) -> Approximation:
+        made = super().__new__(cls, value)
+        made.kind = kind
+        return made
+
+    def __repr__(self) -> str:
+        return f"{float(self)!r} ({self.kind})"
+
+    def __str__(self) -> str:
+        return str(float(self))
+
+
+def rounded_kind(doubt: float) -> tuple[str, float]:
+    """The kind and error of an exact method's answer, which is not exact if floats could not hold it."""
+    return (EXACT, 0.0) if doubt < 1e-9 else (ESTIMATE, min(doubt, 1.0))
+
+
+def labelled(value: float, kind: str) -> float:
+    return float(value) if kind == EXACT else Approximation(value, kind)
+
+
+@brief
+@dataclass(frozen=True)
+class Bounds:
+    """The true value lies between `lower` and `upper`. For a marginal they are arrays over the states."""
+
+    lower: Any
+    upper: Any
+
+    def __iter__(self) -> Iterator[Any]:
+        return iter((self.lower, self.upper))
+
+    def __and__(self, other: Bounds) -> Bounds:
+        sides = np.maximum(self.lower, other.lower), np.minimum(self.upper, other.upper)
+        return Bounds(*(side if side.ndim else float(side) for side in sides))
+
+
+@brief
+@dataclass(frozen=True)
+class MostProbable:
+    """A state, its log weight, and a bound that no state exceeds. `optimal` is true only where that is proven.
+
+    `energy` is the value of the model's energy, if it was built from one, and otherwise minus the log weight.
+    """
+
+    state: dict[Name, Any]
+    log_weight: float
+    energy: float
+    upper_bound: float
+    optimal: bool
+
+    @staticmethod
+    def of(model: Model, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
+        """From a state of the core. The bound, found on `core`, is None where the state is known to be the best."""
+        indices = lowered(model).core.source_state(state)
+        labels = BriefDict(
+            (name, lowered(model).labels_at(i)[k]) for i, (name, k) in enumerate(zip(model.variables, indices.tolist()))
+        )
+        log_weight = float(lowered(model).log_weights(indices))
+        energy = -log_weight
+        if lowered(model).is_energy and (polynomial := lowered(model).polynomial) is not None:
+            scale = float(lowered(model).scale)
+            energy = float(lowered(model).network.log_weight(indices) / scale if scale else polynomial(labels))
+        if upper_bound is None:
+            return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
+        if upper_bound == -math.inf:
+            raise ImpossibleEvidence
+        core = core or lowered(model).core
+        upper_bound += rounding_margin(core)
+        if (core.logs == np.rint(core.logs)).all():
+            upper_bound = float(np.floor(upper_bound))  # every log weight is a whole number
+        proven = log_weight > -math.inf and upper_bound - log_weight <= weight_tolerance(core, state)
+        return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound, log_weight), bool(proven))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Samples:
+    """Draws, as an array with a column for each variable. It holds the labels, so spins are -1 and +1.
+
+    Unless they are `exact`, weight them by exp(log_weights): the mean weight is an unbiased estimate of Z.
+    """
+
+    indices: Array
+    log_weights: Array
+    exact: bool
+    model: Model
+
+    @property
+    def variables(self) -> tuple[Name, ...]:
+        return self.model.variables
+
+    @property
+    def weights(self) -> Array:
+        """The importance weights, scaled to sum to 1; all 0 if no draw is possible under the model."""
+        top = self.log_weights.max(initial=-np.inf)
+        weights = np.exp(self.log_weights - top) if top > -np.inf else np.zeros(len(self))
+        return weights / max(weights.sum(), 1)
+
+    @property
+    def effective_size(self) -> float:
+        """The number of exact draws that these are worth."""
+        squares = float(np.square(self.weights).sum())
+        return float(len(self)) if self.exact else 1 / squares if squares else 0.0
+
+    @property
+    def log_z(self) -> float:
+        """The log of the mean weight."""
+        return labelled(float(log_sum(self.log_weights)) - math.log(len(self)), EXACT if self.exact else ESTIMATE)
+
+    def __len__(self) -> int:
+        return len(self.indices)
+
+    def __getitem__(self, variable: Name) -> Array:
+        """One variable's draws."""
+        i = lowered(self.model).position(variable)
+        labels = lowered(self.model).labels_at(i)
+        numeric = all(isinstance(label, int | float) for label in labels)
+        return (np.array(labels) if numeric else np.fromiter(labels, object))[self.indices[:, i]]
+
+    def __iter__(self) -> Iterator[Array]:
+        return iter(np.asarray(self))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        if not lowered(self.model).labels:
+            return self.indices.astype(dtype or np.int64)
+        return np.asarray(np.stack([self[name] for name in self.variables], axis=1), dtype)
+
+    def __repr__(self) -> str:
+        quality = "exact" if self.exact else f"weighted, worth {self.effective_size:,.0f}"
+        return f"<Samples: {len(self):,} draws of {len(self.variables):,} variables, {quality}>"

@@ -1,0 +1,163 @@
+"""Every question, put to every exported method, against enumeration. A new method joins by being exported."""
+
+import itertools
+import math
+from contextlib import contextmanager
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+from oracle import Oracle, exported_methods
+
+import factoralg as fa
+
+pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
+LABELS = {2: [(0, 1), (1, 0), ("no", "yes"), (True, False)], 3: [(0, 1, 2), (2, 0, 1), ("b", "c", "a")]}
+# What a method may say in place of an answer.
+REFUSALS = "does not give", "gives no log Z", "single variables only", "exact only", "at most two", "no zeros"
+NEAR = {"rel": 1e-9, "abs": 1e-9}
+
+
+@st.composite
+def awkward_models(draw):
+    """One planted state agrees with the evidence and avoids every zero and penalty."""
+    rng = np.random.default_rng(draw(st.integers(0, 2**32)))
+    count, most = draw(st.integers(4, 6)), draw(st.sampled_from([2, 2, 3]))
+    penalty, wide = draw(st.sampled_from([None, -math.inf, -math.inf, -1e16, -1e100])), draw(st.booleans())
+    cards = np.append([2, 2], rng.integers(2, most + 1, count - 2))
+    planted, ties = rng.integers(cards), draw(st.booleans())
+    scopes = [pair for pair in itertools.combinations(range(count), 2) if rng.random() < 0.7]
+    scopes += [(v,) for v in range(count)] + [tuple(rng.permutation(count)[:4].tolist())] * wide
+    factors = []
+    for scope in scopes:
+        logs = rng.normal(0, 1.5, cards[list(scope)])
+        logs = np.round(logs / 2) if ties else logs
+        if penalty is not None and len(scope) > 1:
+            marked = rng.random(logs.shape) < 0.2
+            marked[tuple(planted[list(scope)])] = False
+            logs[marked] = penalty
+        factors.append(fa.Factor.from_log(scope, logs))
+    states = {v: LABELS[k][rng.integers(len(LABELS[k]))] for v, k in enumerate(cards.tolist())}
+    evidence = {}
+    for v in draw(st.sets(st.integers(0, count - 1), max_size=2)):
+        label = states[v][planted[v]]
+        findings = label, label, fa.OneOf(label, states[v][0]), fa.Likelihood(rng.uniform(0.1, 2, cards[v]))
+        evidence[v] = findings[rng.integers(4)]
+    return fa.Model(factors, states=states).condition(evidence)
+
+
+@contextmanager
+def unless_refused():
+    try:
+        yield
+    except (fa.InvalidInput, fa.TooExpensive) as error:
+        assert any(reason in str(error) for reason in REFUSALS), error
+
+
+def check_number(found, truth):
+    kind = getattr(found, "kind", "exact")
+    assert not math.isnan(found)
+    assert kind != "exact" or found == pytest.approx(truth, **NEAR)
+    assert kind != "lower bound" or found <= truth
+    assert kind != "upper bound" or found >= truth
+
+
+def check_state(found, log_weight, best):
+    assert log_weight > -math.inf and found.upper_bound >= best - 1e-9
+    assert not found.optimal or log_weight == pytest.approx(best, **NEAR)
+
+
+def marginals(model, truth, options):
+    result = fa.infer(model, **options)
+    assert all(row.min() >= 0 and row.sum() == pytest.approx(1) for row in result.marginals.values())
+    assert result.marginals.exact == (result.kind == "exact")
+    if result.kind == "exact":
+        assert truth.error_of(result.marginals) < 1e-9
+        for factor, table in (
+            zip(model.factors, result.factor_marginals, strict=True) if result.factor_marginals else ()
+        ):
+            assert table == pytest.approx(truth.joint(factor.scope), **NEAR)
+
+
+def log_partition(model, truth, options):
+    if (found := fa.log_partition(model, **options)) is not None:
+        check_number(found, truth.log_z)
+
+
+def joint(model, truth, options):
+    found = fa.joint(model, [3, 0, 2], **options)
+    assert np.asarray(found).sum() == pytest.approx(1) and found.states[0] == model.states[0]
+    assert "estimate" in repr(found) or np.asarray(found) == pytest.approx(truth.joint([3, 0, 2]), **NEAR)
+
+
+def moments(model, truth, options):
+    def value(state):
+        x, y = (state[v] if isinstance(state[v], int) else state[v] == "yes" for v in (0, 1))
+        return x + 2 * x * y
+
+    polynomial, mean = fa.Polynomial({(0,): 1, (0, 1): 2}), truth.mean(value)
+    check_number(fa.expectation(model, polynomial, **options), mean)
+    check_number(fa.variance(model, polynomial, **options), truth.mean(lambda state: (value(state) - mean) ** 2))
+    check_number(fa.probability(model, fa.AtLeast(polynomial, 1), **options), truth.mean(lambda s: value(s) >= 1))
+
+
+def information(model, truth, options):
+    entropy = -sum(p * math.log(p) for p in truth.chances if p)
+    check_number(fa.entropy(model, **options), entropy)
+    uniform = fa.Model(states=model.states)
+    check_number(fa.kl_divergence(model, uniform, **options), math.log(len(truth.states)) - entropy)
+
+
+def probability(model, truth, options):
+    check_number(fa.probability(model, {2: model.states[2][0]}, **options), truth.joint([2])[0])
+
+
+def bounds(model, truth, options):
+    lower, upper = fa.log_partition_bounds(model, **options)
+    assert lower <= truth.log_z <= upper
+    lower, upper = fa.probability_bounds(model, {2: model.states[2][0]}, **options)
+    assert lower - 1e-15 <= truth.joint([2])[0] <= upper + 1e-15
+    for name, (lower, upper) in fa.marginal_bounds(model, **options).items():
+        assert (lower - 1e-15 <= truth.joint([name])).all() and (truth.joint([name]) <= upper + 1e-15).all()
+
+
+def most_probable(model, truth, options):
+    found = fa.most_probable(model, **options)
+    assert found.log_weight == pytest.approx(truth.log_weight(found.state), **NEAR)
+    check_state(found, truth.log_weight(found.state), truth.best)
+
+
+def k_best(model, truth, options):
+    found = fa.k_best(model, 3, **options)
+    ranked = [log for log in sorted(truth.logs, reverse=True)[:3] if log > -math.inf]
+    assert [truth.log_weight(one.state) for one in found] == pytest.approx(ranked, **NEAR)
+    for one in found:
+        check_state(one, truth.log_weight(one.state), truth.best)
+
+
+def marginal_map(model, truth, options):
+    found, chances = fa.most_probable(model, over=[2, 0], **options), truth.joint([2, 0])
+    chance = chances[tuple(model.states[v].index(found.state[v]) for v in (2, 0))]
+    check_state(found, truth.log_z + math.log(chance), truth.log_z + math.log(chances.max()))
+    assert found.log_weight <= truth.log_z + math.log(chance) + 1e-9
+
+
+def samples(model, truth, options):
+    draws = fa.sample(model, 20, rng=0, **options)
+    for row, log_weight in zip(draws.indices.tolist(), draws.log_weights):
+        assert (truth.logs[truth.indices.index(tuple(row))] > -math.inf) == (log_weight > -math.inf)
+    assert not draws.exact or draws.log_z == pytest.approx(truth.log_z, **NEAR)
+
+
+QUESTIONS = [marginals, log_partition, joint, moments, information, probability, bounds, most_probable, k_best]
+QUESTIONS += [marginal_map, samples]
+
+
+@pytest.mark.parametrize("method", [*exported_methods(), None], ids=repr)
+@settings(max_examples=settings().max_examples * 3 // 4)
+@given(awkward_models())
+def test_what_a_method_claims_is_true(method, model):
+    truth, options = Oracle(model), {"method": method} if method else {"seconds": 0.002}
+    for question in QUESTIONS:
+        with unless_refused():
+            question(model, truth, options)

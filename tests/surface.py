@@ -1,0 +1,56 @@
+"""The public surface as lines of text. `python tests/surface.py > tests/surface.txt` records it after an addition."""
+
+import inspect
+import typing
+
+import typer
+
+import factoralg as fa
+import factoralg.testing
+from factoralg.cli.commands import app
+
+
+def arguments(name, function):
+    """Positions count only for arguments that can be passed by position."""
+    try:
+        parameters = inspect.signature(function).parameters.values()
+    except (TypeError, ValueError):
+        return []
+    lines = []
+    for position, one in enumerate(parameters):
+        if one.kind == one.VAR_KEYWORD and one.name == "options":
+            lines += [
+                f"{key}=None" for key in typing.get_args(typing.get_type_hints(function)["options"])[0].__annotations__
+            ]
+        elif not one.name.startswith("_"):
+            default = "" if one.default is one.empty else f"={one.default!r}"
+            lines.append(f"{'' if one.kind == one.KEYWORD_ONLY else f'{position}:'}{one.name}{default}")
+    return [f"{name} {line}" for line in lines]
+
+
+def members(name, kind):
+    lines = []
+    for member in {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}:
+        inherited = any(hasattr(base, member) for base in kind.__mro__ if not base.__module__.startswith("factoralg"))
+        if not member.startswith("_") and not inherited:
+            lines += [f"{name}.{member}", *arguments(f"{name}.{member}", getattr(kind, member, None))]
+    return lines
+
+
+def surface():
+    lines = []
+    for module in (fa, fa.families, fa.plots, factoralg.testing):
+        for name in module.__all__:
+            value = getattr(module, name)
+            lines += [name, *arguments(name, value), *(members(name, value) if isinstance(value, type) else ())]
+    for name, command in typer.main.get_command(app).commands.items():
+        lines += [f"factoralg:{name} {flag}" for option in command.params for flag in option.opts]
+    return set(lines)
+
+
+if __name__ == "__main__":
+    grouped = {}
+    for line in sorted(surface()):
+        name, _, rest = line.partition(" ")
+        grouped.setdefault(name, []).extend([rest] * bool(rest))
+    print("\n".join("\t".join([name, *rest]) for name, rest in grouped.items()))
