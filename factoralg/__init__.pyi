@@ -30,6 +30,7 @@ from .methods.relaxations.linear import LinearRelaxation as LinearRelaxation
 from .methods.relaxations.max_product import TreeReweightedMaxProduct as TreeReweightedMaxProduct
 from .methods.relaxations.quadratic import QuadraticRelaxation as QuadraticRelaxation
 from .methods.sampling.gibbs import Gibbs as Gibbs
+from .methods.sampling.population_annealing import PopulationAnnealing as PopulationAnnealing
 from .methods.truncated.method import Truncated as Truncated
 from .methods.variational.belief_propagation import LoopyBP as LoopyBP
 from .methods.variational.chernoff import Chernoff as Chernoff

@@ -12,10 +12,12 @@ import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
+from factoralg.engines.local.search import SEARCH_WORK, repaired
 from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
 from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate, ceiling
 from factoralg.network.rounding import rounding_doubt, rounding_margin, weight_tolerance
-from factoralg.network.runs import log_sum, owners_of, starts_of
+from factoralg.network.runs import log_sum, owners_of, run_argmax, starts_of
 from factoralg.network.shape import Name
 from factoralg.planning.plan import Plan
 from factoralg.runtime.jit import Array
@@ -24,6 +26,8 @@ from factoralg.text import BriefDict, as_html, as_text, brief
 
 EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
 _SHOWN = 12
+# Visits of each table entry that a search for one possible state may take, about as many as the passes themselves.
+_SEARCH_ROUNDS = 20_000
 
 
 class Marginals(Mapping[Name, Array]):
@@ -92,6 +96,8 @@ class Marginals(Mapping[Name, Array]):
 class FactorMarginals(Sequence[Array]):
     """The joint probabilities of each of `model.factors`, by position or by scope."""
 
+    error: float | None = 0.0  # the estimated largest error of one of them, where the method has an estimate
+
     def __init__(self, model: Model, source: tuple[Core, Array] | Callable[[], tuple[Core, Array]]) -> None:
         """From a core and beliefs about its entries, which may be left to compute when they are first asked for."""
         self.model, self._source = model, source
@@ -139,7 +145,7 @@ class Inference:
     """Marginals and log Z from one run.
 
     `kind` describes `log_z`: "exact", "estimate", "lower bound" or "upper bound". `error` estimates the largest error
-    of a marginal. What a method does not give is None.
+    of a marginal, and `log_z_error` that of log Z; both are 0 if exact. What a method does not give is None.
     """
 
     marginals: Marginals
@@ -151,6 +157,7 @@ class Inference:
     converged: bool = True
     error: float | None = None
     iterations: int = 1
+    log_z_error: float | None = None
 
     @classmethod
     def of(
@@ -160,11 +167,23 @@ class Inference:
         factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
         if kind == EXACT:
             kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
+            details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
+        elif log_z is not None:
+            log_z, details["log_z_error"] = _within_reason(core, beliefs, log_z, kind, details.get("log_z_error"))
+        if factors is not None:
+            factors.error = details.get("error")
         marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
         return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
 
+    @classmethod
+    def estimated(cls, model: Model, core: Core, found: Estimate, method: Any, **details: Any) -> Any:
+        errors = {"error": float(min(found.error + 1e-13, 1)), "log_z_error": found.log_z_error}
+        return cls.of(model, core, found.beliefs, found.log_z, ESTIMATE, method, **errors, **details)
+
     def summary(self) -> list[tuple[str, str]]:
         lines = [("log Z", "not given by this method" if self.log_z is None else f"{self.log_z:.12g} ({self.kind})")]
+        if self.log_z_error:
+            lines.append(("its error", f"about {self.log_z_error:.1g}"))
         if self.plan is not None:
             lines.append(("width", str(self.plan.width)))
         if self.kind != EXACT:
@@ -177,6 +196,24 @@ class Inference:
 
     def _repr_html_(self) -> str:
         return as_html(f"Inference by {type(self.method).__name__}", self.summary() + self.marginals._lines())
+
+
+def _within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: float | None) -> tuple[float, float]:
+    """log Z and its error, kept between the weight of a state that the beliefs point to and the tables' maxima."""
+    state = run_argmax(beliefs[: core.unary_count], core.shape.state_starts)
+    lower, upper, margin = float(core.log_weight(state)), ceiling(core), rounding_margin(core)
+    if lower == -math.inf:
+        lower = float(core.log_weight(repaired(core, state, min(SEARCH_WORK, _SEARCH_ROUNDS * core.links), beliefs)))
+    lower, upper = (
+        max(lower, log_z) if kind == LOWER_BOUND else lower,
+        min(upper, log_z) if kind == UPPER_BOUND else upper,
+    )
+    kept = min(max(log_z, lower - margin), upper + margin)
+    most = max(kept - lower, upper - kept) + 2 * margin
+    # An estimate that had to be moved by more than its own error has shown that error to be worthless.
+    if error is None or lower == -math.inf or abs(kept - log_z) > error:
+        return kept, float(most)
+    return kept, float(min(error + margin, most))
 
 
 class Approximation(float):

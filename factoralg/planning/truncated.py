@@ -57,6 +57,12 @@ class TruncatedPlan(Plan):
         self.peak_bytes = max(min(wanted + self.least_bytes, memory), self.least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
+    def allowing(self, others: Sequence[Plan]) -> TruncatedPlan:
+        """With room for other plans, any of which may run in its place."""
+        wider = copy.copy(self)
+        wider.flops = max(plan.flops for plan in (self, *others))
+        return wider
+
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:
         """The scopes number the variables in the order of elimination."""
         ran = copy.copy(self)

@@ -3,7 +3,9 @@
 import importlib
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from typing import Any, Generic, TypeVar, overload
 
 from factoralg.errors import MissingPackage
@@ -57,3 +59,26 @@ class cached(Generic[Value]):
         if instance is None:
             return self
         return instance.__dict__.setdefault(self._compute.__name__, self._compute(instance))
+
+
+_blas_users: list[Any] = []
+
+
+@cache
+def _thread_pools() -> Any:
+    load("scipy.linalg")
+    return load("threadpoolctl").ThreadpoolController()
+
+
+@contextmanager
+def one_blas_thread() -> Iterator[None]:
+    """Threads slow small matrices down and change their rounding. The limit is the process's, so users are counted."""
+    with loading:
+        _blas_users.append(_blas_users[0] if _blas_users else _thread_pools().limit(limits=1, user_api="blas"))
+    try:
+        yield
+    finally:
+        with loading:
+            limit = _blas_users.pop()
+            if not _blas_users:
+                limit.restore_original_limits()

@@ -69,11 +69,6 @@ class Peaks:
         logs = np.where(self._room(beliefs) < 0.02, self._logs, -np.inf)
         return self._states[logs.argmax()] if logs.max() > self._logs.max() - 15 else None
 
-    def unexplained(self, modes: list[Array]) -> float:
-        """Roughly the probability of a peak that the beliefs about every mode rule out, going by its height."""
-        room = np.max([self._room(beliefs) for beliefs in modes], axis=0)
-        return float((np.exp((self._logs - self._logs.max()) / 2) / 2 * (room < 0.005)).max())
-
 
 def best_in_block(core: Core, state: Array, block: Array, limits: Limits) -> Array:
     """The best state that differs only in a block, which is given in its order of elimination."""
@@ -97,11 +92,11 @@ def decoded(core: Core, scores: Array) -> Array:
     return decode_greedily.sized(20 * len(scores))(Sites.of(Network(shape, scores)), layout, order)
 
 
-def repaired(core: Core, state: Array, work: float = SEARCH_WORK) -> Array:
+def repaired(core: Core, state: Array, work: float = SEARCH_WORK, preference: Array | None = None) -> Array:
     """The state itself if it is possible or no possible one is found, and otherwise a possible one near it."""
     if core.log_weight(state) > -np.inf:
         return state
-    found = satisfying_state(core, clamped(core.shape, state, state >= 0), work)
+    found = satisfying_state(core, clamped(core.shape, state, state >= 0) if preference is None else preference, work)
     return state if found is None else found
 
 

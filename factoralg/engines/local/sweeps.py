@@ -8,7 +8,7 @@ import numpy as np
 from factoralg.network.shape import Network
 from factoralg.runtime.jit import Array, fused, inlined, kernel
 
-_STEP = np.uint64(0x9E3779B97F4A7C15)
+STRIDE = np.uint64(0x9E3779B97F4A7C15)
 
 
 class Sites(NamedTuple):
@@ -28,7 +28,7 @@ class Sites(NamedTuple):
 
 
 @inlined
-def _uniform(counter: np.uint64) -> float:
+def uniform(counter: np.uint64) -> float:
     """SplitMix64 of a counter, in [0, 1). It is several times faster than a call to a NumPy generator."""
     mixed = (counter ^ (counter >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
     mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
@@ -73,8 +73,8 @@ def sweep_factors(
             for s in range(count):
                 weights[s] = math.exp(beta * (weights[s] - top)) if weights[s] < top else 1.0
                 total += weights[s]
-            counter += _STEP
-            left, new, first = _uniform(counter) * total, 0, sites.state_starts[variable]
+            counter += STRIDE
+            left, new, first = uniform(counter) * total, 0, sites.state_starts[variable]
             for s in range(count):
                 new = s if left >= 0 and weights[s] > 0 else new
                 left -= weights[s]
@@ -113,8 +113,8 @@ def sweep_tables(
                 high, low = 2 * state[rows[row, 0]] + state[rows[row, 1]], 2 * state[rows[row, 2]] + state[rows[row, 3]]
                 index, row = 16 * index + 4 * high + low, row + np.uint64(1)
             chance = tables[np.uint64(table_starts[variable] + index)]
-            counter += _STEP
-            drawn = _uniform(counter) < chance
+            counter += STRIDE
+            drawn = uniform(counter) < chance
             state[variable] = drawn
             tally[variable] += drawn * 1.0 if counts else chance
 

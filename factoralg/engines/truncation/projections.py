@@ -36,6 +36,7 @@ class Projection:
 
 
 SQUARES, PROBABILITIES = Projection("least-squares", IN_LOGS, False), Projection("probabilities", IN_WEIGHTS)
+LOW_RANK = Projection("low-rank", -1)  # it has no tape: see `low_rank`
 UPPER, LOWER = Projection("upper bound", ABOVE), Projection("lower bound", BELOW)
 
 

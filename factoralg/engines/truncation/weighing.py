@@ -21,7 +21,7 @@ def tally(network: Network, states: Array, weights: Array) -> Array:
 
 def _visit_all(network: Network, states: Array, by_entry: Array, by_draw: Array, to_entries: bool) -> None:
     shape, places = network.shape, np.empty(len(by_draw), np.uint32)
-    visit = _visit.sized(len(by_draw) * (len(shape.members) + shape.count))
+    visit = visit_entries.sized(len(by_draw) * (len(shape.members) + shape.count))
     visit(shape.starts, shape.members, shape.cards, shape.offsets, states, places, by_entry, by_draw, to_entries)
 
 
@@ -37,7 +37,7 @@ def locate(places: Array, scope: Array, cards: Array, states: Array) -> None:
 
 
 @tight
-def _visit(
+def visit_entries(
     starts: Array,
     members: Array,
     cards: Array,

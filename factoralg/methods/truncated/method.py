@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -11,24 +12,29 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
 from factoralg.engines.local.search import tamed
 from factoralg.engines.truncation.passes import Truncation
-from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES
+from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SQUARES
 from factoralg.engines.truncation.tape import INDEPENDENT
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import InvalidInput, require_choice, require_count
 from factoralg.methods.exact.junction_tree import Exact, core_names
+from factoralg.methods.truncated.ladder import climbed, train_plans
 from factoralg.methods.truncated.recentring import Recentring
+from factoralg.methods.truncated.second_opinion import checked
 from factoralg.methods.truncated.state_search import bounded_best_state
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate, symmetrised
 from factoralg.network.shape import Name
+from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.plan import Plan
 from factoralg.planning.search import Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
-from factoralg.results import ESTIMATE, Bounds, Inference, MostProbable, Samples
+from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
 
-PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES)}
+PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK)}
 
 
 @brief
@@ -36,7 +42,8 @@ PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILI
 class Truncated:
     """No working table exceeds 2^tau entries. It is exact, and says so, when `tau` reaches the width.
 
-    `projection` is "least-squares" or "probabilities"; by default the first is used for binary models without zeros.
+    `projection` is "least-squares", "probabilities" or "low-rank". By default a lattice gets the last, other binary
+    models without zeros the first, and population annealing checks an answer that is not plainly settled.
     A run does at most the work of `passes` passes. `order` fixes the elimination order.
     """
 
@@ -58,10 +65,10 @@ class Truncated:
     def prepare(self, model: Model, limits: Limits) -> Exact | Recentring:
         """The exact method if it is within the width, and otherwise a run that has yet to start."""
         plan = self._planned(model, limits)
-        if isinstance(plan, Exact):
-            return plan
-        core = tamed(lowered(model).core)
-        form = None if self.projection is None else PROJECTIONS[self.projection]
+        return plan if isinstance(plan, Exact) else self._deleting(model, plan, tamed(lowered(model).core), limits)
+
+    def _deleting(self, model: Model, plan: TruncatedPlan, core: Core, limits: Limits) -> Recentring:
+        form = None if self.projection in (None, LOW_RANK.name) else PROJECTIONS[self.projection or ""]
         if form == SQUARES and np.isinf(core.logs).any():
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
         if form is None and core is not lowered(model).core:
@@ -87,25 +94,44 @@ class Truncated:
 
     def plan(self, model: Model, limits: Limits) -> Plan:
         plan = self._planned(model, limits)
-        return plan.plan(model, limits) if isinstance(plan, Exact) else plan
+        if isinstance(plan, Exact):
+            return plan.plan(model, limits)
+        trains = self._trains(lowered(model).core, plan, limits)
+        return trains[-1] if trains and self.projection else plan.allowing(trains)
+
+    def _trains(self, core: Core, plan: TruncatedPlan, limits: Limits) -> list[TrainPlan]:
+        if self.projection == LOW_RANK.name:
+            return train_plans(core, plan.tau, plan.names, limits.memory, forced=True)
+        wanted = self.projection is None and self.passes >= MAX_PASSES
+        return train_plans(core, plan.tau, plan.names, plan.peak_bytes, forced=False) if wanted else []
 
     def infer(self, model: Model, limits: Limits) -> Inference:
-        run = self.prepare(model, limits)
-        if isinstance(run, Exact):
-            return run.infer(model, limits)
-        found = run.solve()
-        return Inference.of(
-            model,
-            run.core,
-            found.beliefs,
-            found.log_z,
-            ESTIMATE,
-            self,
-            plan=run.truncation.recorded_plan(run.passes),
-            converged=bool(found.change < TUNING.unsettled),
-            error=float(min(found.error + 1e-13, 1)),
-            iterations=run.passes,
-        )
+        plan = self._planned(model, limits)
+        if isinstance(plan, Exact):
+            return plan.infer(model, limits)
+        core = tamed(lowered(model).core)
+        found, ran, passes = self._estimate(model, plan, core, limits)
+        details = {"plan": ran, "converged": bool(found.change < TUNING.unsettled), "iterations": passes}
+        return Inference.estimated(model, core, symmetrised(core, found), self, **details)
+
+    def _estimate(self, model: Model, plan: TruncatedPlan, core: Core, limits: Limits) -> tuple[Estimate, Plan, int]:
+        trains = self._trains(core, plan, limits)
+        fitted = climbed(core, trains, plan.tau) if trains else None
+        if fitted and fitted[0].error < (1 if self.projection else TUNING.rank_settles):
+            return fitted
+        run = self._deleting(model, plan, core, limits)
+        answer: tuple[Estimate, Plan, int] = run.solve(), run.truncation.recorded_plan(run.passes), run.passes
+        DEBUG.update(a=answer[0], f=fitted and fitted[0], d=run.debug)
+        peak, plain = answer[1].peak_bytes, run.is_plain
+        del run  # its tables make room for the replicas
+        if fitted:
+            answer, peak = _surer(core, answer, fitted), max(peak, fitted[1].peak_bytes)
+        found, ran, passes = answer
+        if self.projection is None and self.passes >= MAX_PASSES and not plain:
+            found, needed = checked(core, found, plan.tau, replace(limits, memory=plan.peak_bytes))
+            peak = max(peak, needed)
+        ran.peak_bytes = peak
+        return found, ran, passes
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
         run = self.prepare(model, limits)
@@ -130,3 +156,18 @@ class Truncated:
         return Samples(
             run.core.source_state(states.T), log_weights(lowered(model).core, states) - log_chances, False, model
         )
+
+
+DEBUG: dict = {}
+
+
+def _surer(core: Core, deleted: tuple[Estimate, Plan, int], fitted: tuple[Estimate, Plan, int]) -> Any:
+    """Edge deletion can sit in one mode without knowing it, so a train that contradicts it wins."""
+    first, second = deleted[0], fitted[0]
+    gap = float(np.abs(first.beliefs - second.beliefs)[: core.unary_count].max())
+    contradicted = (
+        gap > first.error + second.error or second.log_z - first.log_z > first.log_z_error + second.log_z_error
+    )
+    if second.error < first.error / TUNING.own_margin or (contradicted and second.error < 1):
+        return fitted
+    return deleted

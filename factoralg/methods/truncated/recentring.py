@@ -8,7 +8,7 @@ two modes, and each gets its own run. Passes that are left over go to importance
 from __future__ import annotations
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 
@@ -22,20 +22,11 @@ from factoralg.methods.truncated.importance import ImportancePool
 from factoralg.methods.truncated.tuning import TUNING, Centring
 from factoralg.methods.variational.belief_propagation import LoopyBP
 from factoralg.network.core import Core, clamped, reduce
+from factoralg.network.estimate import Estimate
 from factoralg.network.rounding import valid_beliefs
 from factoralg.network.runs import normalized, owners_of
 from factoralg.planning.truncated import MAX_PASSES
 from factoralg.runtime.jit import Array
-
-
-@dataclass(frozen=True, eq=False)
-class Estimate:
-    """Beliefs about a core's entries. `change` is how far the marginals last moved; `error`, how wrong they may be."""
-
-    log_z: float
-    beliefs: Array
-    change: float = 1.0
-    error: float = 1.0
 
 
 def _natural_form(core: Core) -> Projection:
@@ -52,10 +43,9 @@ class Recentring:
         self.core, self.truncation, self._allowed = core, truncation, passes
         self.form, self._may_switch = _natural_form(core) if form is None else form, form is None
         self.best: Estimate = None  # type: ignore[assignment]
+        self._unbiased = self.form == SQUARES
         self._seen: list[Estimate] = []
         self._pool = ImportancePool(core, truncation)
-        self._peaks: Peaks | None = None
-        self._modes: list[Array] = []
         self._extra = 0  # passes' worth of work done elsewhere
 
     @property
@@ -70,12 +60,23 @@ class Recentring:
     def _centring(self) -> Centring:
         return TUNING.squares if self.form == SQUARES else TUNING.probabilities
 
+    @property
+    def is_plain(self) -> bool:
+        """Whether the answer is sharp, and where a pass that favoured no state had already put it."""
+        unbiased = self._unbiased and self._distance(self._seen[0], self.best) < TUNING.rough
+        return unbiased and self.best.error < TUNING.rough
+
     def solve(self) -> Estimate:
         self.recentre(self.start(), checked=True)
         if not self._split_modes() and not (self.refit() and self._cross_check()):
             self._sample()
-        missed = self._peaks.unexplained(self._modes or [self.best.beliefs]) if self._peaks else 0.0
-        return replace(self.best, error=max(self.best.error, missed))
+        best, pool = self.best, self._pool
+        if pool.worth < TUNING.few_draws:
+            return best
+        noise = TUNING.draws_cover / math.sqrt(pool.worth)
+        gap = abs(best.log_z - pool.log_z)
+        log_z_error = gap + noise if gap > noise else min(best.log_z_error, gap + noise)
+        return replace(best, log_z_error=log_z_error, floor=pool.log_z - noise)
 
     def aim(self) -> None:
         """Leave on the tape the pass that is best to draw from."""
@@ -105,7 +106,8 @@ class Recentring:
             self._centre = means
             found = self._finish(self.truncation.record(self.core.logs, means, self.form))
             change = self._distance(found, last) if last else 1.0
-            self.best = last = replace(found, change=change, error=change + self._discarded_error())
+            drift = abs(found.log_z - last.log_z) if last else math.inf
+            self.best = last = self._judged(found, change, change + self._discarded_error(), drift)
             if change < TUNING.settled or self.left < 1:
                 break
             if checked and self._discarded_error() > TUNING.worth_checking and self.left > TUNING.check_reserve:
@@ -115,6 +117,12 @@ class Recentring:
                 self._pool.corrected(found.beliefs)[0] if checked else found.beliefs
             )
         return self.best
+
+    def _judged(self, found: Estimate, change: float, error: float, drift: float) -> Estimate:
+        """`drift` is how far log Z is from that of a comparable pass."""
+        cut = TUNING.log_z_discarded * float(self.truncation.discarded.sum())
+        self.debug = (change, error, drift, float(self.truncation.discarded.sum()))
+        return replace(found, change=change, error=error, log_z_error=drift + cut + TUNING.log_z_marginals * error)
 
     def _discarded_error(self) -> float:
 
@@ -144,11 +152,8 @@ class Recentring:
                 break
         moved = self._distance(last, start)
         if settled := changes[-1] < max(TUNING.refit_settled * moved, TUNING.settled):
-            self.best = replace(
-                last,
-                change=changes[-1],
-                error=TUNING.refit_doubt * moved + changes[-1] + TUNING.refit_doubt * self._discarded_error(),
-            )
+            error = TUNING.refit_doubt * (moved + self._discarded_error()) + changes[-1]
+            self.best = self._judged(last, changes[-1], error, TUNING.refit_doubt * abs(last.log_z - start.log_z))
         return settled
 
     def _cross_check(self) -> bool:
@@ -164,10 +169,8 @@ class Recentring:
         self.form = PROBABILITIES
         self.recentre(self.means(first.beliefs), 1)
         if self.refit() and (gap := self._distance(self.best, first)) < min(first.error, TUNING.cross_gap):
-            self.best = replace(
-                self.best,
-                error=TUNING.cross_doubt * (gap + self.best.change) + TUNING.refit_doubt * self._discarded_error(),
-            )
+            error = TUNING.cross_doubt * (gap + self.best.change) + TUNING.refit_doubt * self._discarded_error()
+            self.best = self._judged(self.best, self.best.change, error, abs(self.best.log_z - first.log_z))
             return True
         self.form, self.best = SQUARES, first
         return False
@@ -191,8 +194,8 @@ class Recentring:
             or max(self._distance(self._seen[0], first), abs(self._seen[0].log_z - first.log_z)) < TUNING.mode_drift
         ):
             return False
-        self._peaks = Peaks(core, first.beliefs, 2 ** min(self.truncation.plan.tau, TUNING.peak_bits))
-        if (rival := self._peaks.rival(first.beliefs)) is None:
+        peaks = Peaks(core, first.beliefs, 2 ** min(self.truncation.plan.tau, TUNING.peak_bits))
+        if (rival := peaks.rival(first.beliefs)) is None:
             return False
         second = self.recentre(
             self.means(TUNING.mode_blur + np.exp(clamped(core.shape, rival, rival >= 0))), TUNING.mode_passes
@@ -217,11 +220,8 @@ class Recentring:
             parts.append(replace(run.best, beliefs=part.entry_marginals(run.best.beliefs)))
         log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
         shares = np.exp([part.log_z - log_z for part in parts])
-        change, error = shares @ [(part.change, part.error) for part in parts]
-        self.best, self._modes = (
-            Estimate(log_z, beliefs, change, TUNING.mode_doubt * error),
-            [part.beliefs for part in parts],
-        )
+        change, *errors = shares @ [(part.change, part.error, part.log_z_error) for part in parts]
+        self.best = Estimate(log_z, beliefs, change, *(TUNING.mode_doubt * error for error in errors))
         return True
 
     def _sample(self) -> None:

@@ -54,5 +54,32 @@ class Tuning:
     sharp_draws: float = 3.0  # draws whose error is within this multiple of ours may replace our answer
     log_z_noise: float = 2.0  # standard errors within which our log Z is kept, as it has no noise
 
+    log_z_discarded: float = 0.5  # log Z is off by at most about this share of all the squared error that was cut
+    log_z_marginals: float = 2.0  # and by this multiple of a marginal's error
+    draws_cover: float = 3.0  # standard errors of the draws' log Z
+
+    most_sites: float = 8.0  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
+    least_rank: int = 5  # and so does a train of lower rank
+    first_rank: int = 30  # up to here a pass costs little more than Python's overhead, so none starts lower
+    rank_ratio: float = 0.6  # between two ranks: near enough to be alike, far enough to differ
+    rank_goal: float = 0.33  # to the power τ, an error at which a higher rank is not worth its time
+    lost_share: float = 0.003  # a marginal moves by at most about this part of the root of what a train lost
+    lost_power: float = 0.35  # between ranks, errors fall at least as fast as this power of what was lost
+    flaws_in_log_z: float = 0.1  # the errors of a train's steps add up, over about this share of the variables
+    rank_doubt: float = 3.0  # turns those typical errors into ones that cover
+    rank_settles: float = 3e-3  # two ranks that agree so well leave nothing for edge deletion or annealing to find
+
+    # For each population: its replicas over 2^τ, its least steps, and its steps for each unit of the path's length.
+    opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
+    least_replicas: int = 1 << 10  # in place of 2^τ, because smaller populations check nothing
+    most_replicas: int = 1 << 15  # and larger ones no longer fit the cache
+    outlier: float = 5.0  # standard errors that one of thousands of marginals does not reach by chance
+    excess_variance: float = 4.0  # nor all of them together this multiple of their variance, though they move as one
+    sound_log_z: float = 0.6  # populations that agree on log Z within this have found the same modes
+    hopeless_log_z: float = 8.0  # and no larger one would help those that differ by this
+    hopeless_error: float = 0.05  # an answer that is surer than this needs no help from populations that missed weight
+    own_margin: float = 3.0  # our stated error overstates the true one by this much more than the populations' does
+    broken_gap: float = 0.2  # marginals this far from their symmetric mean are those of one mode
+
 
 TUNING = Tuning()

@@ -1,0 +1,53 @@
+"""The schedule of low-rank passes: rising ranks, until the answer is as good as its width promises."""
+
+import math
+from collections.abc import Sequence
+
+import numpy as np
+
+from factoralg.engines.truncation.low_rank import LowRank, TrainPass
+from factoralg.methods.truncated.tuning import TUNING
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate
+from factoralg.network.shape import Name
+from factoralg.planning.frontier import best_sweep
+from factoralg.planning.low_rank import TrainPlan
+
+
+def train_plans(core: Core, tau: int, names: Sequence[Name], memory: int, *, forced: bool) -> list[TrainPlan]:
+    """By rising rank. There are none if a train does not fit or, unless it is `forced`, does not suit the graph."""
+    count = len(core.variables)
+    if 2.0**tau < core.shape.cards.max() * (1 if forced else TUNING.least_rank**2):
+        return []
+    if (sweep := best_sweep(core.shape, math.inf if forced else TUNING.most_sites * count)) is None:
+        return []
+    ranks = [max(1, min(sweep.rank(tau), int(float(core.shape.cards.max()) ** min(sweep.length // 2, 30))))]
+    while ranks[0] > 1 and (len(ranks) < 2 or ranks[0] > TUNING.first_rank):
+        ranks.insert(0, int(TUNING.rank_ratio * ranks[0]))
+    plans = [TrainPlan(sweep, rank, names, memory) for rank in ranks]
+    return [plan for plan in plans if plan.peak_bytes <= memory] if forced or ranks[-1] >= TUNING.least_rank else []
+
+
+def climbed(core: Core, plans: list[TrainPlan], tau: int) -> tuple[Estimate, TrainPlan, int] | None:
+    """The answer, the plan that gave it and the number of passes; or None if the fit fails."""
+    engine, last, found = LowRank(core, plans[0].sweep), None, None
+    for done, plan in enumerate(plans, 1):
+        if (ran := engine.run(plan.rank, plan.segment)) is None:
+            continue
+        found, last = (_judged(core, ran, last), plan, done), ran
+        if found[0].error < TUNING.rank_goal**tau or not ran.lost:
+            break
+    return found
+
+
+def _judged(core: Core, ran: TrainPass, last: TrainPass | None) -> Estimate:
+    """A pass's own contradictions show its error. On a symmetric lattice they can cancel, but another rank's do not."""
+    if last is None:
+        error = max(ran.flaw, TUNING.lost_share * math.sqrt(ran.lost))
+        log_z_error = ran.gap + TUNING.flaws_in_log_z * len(core.variables) * error
+    else:
+        gain = min(1.0, (ran.lost / (last.lost + 1e-300)) ** TUNING.lost_power)
+        error = max(ran.flaw, gain * float(np.abs(ran.beliefs - last.beliefs).max()))
+        log_z_error = max(ran.gap, error, gain * abs(ran.log_z - last.log_z))
+    doubt = TUNING.rank_doubt
+    return Estimate(ran.log_z, ran.beliefs, ran.flaw, min(1.0, doubt * error), doubt * log_z_error)

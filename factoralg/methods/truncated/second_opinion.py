@@ -1,0 +1,77 @@
+"""Checks a truncated answer by population annealing, which shares no assumption with it, and keeps the better one."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from factoralg.engines.local.population import ISLANDS, Population, population_bytes
+from factoralg.methods.truncated.tuning import TUNING
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate
+from factoralg.network.runs import run_argmax
+from factoralg.network.symmetry import orbit_means, symmetries
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import FREE_BYTES, Limits
+
+
+def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Estimate, int]:
+    """A small population, and a larger one if that leaves a doubt. Also returns the bytes that they took."""
+    rng, images, peak, found = np.random.default_rng(0), symmetries(core), 0, first  # a model always gets one answer
+    if images:
+        found = first = _all_modes(core, first, images)
+    for share, steps, per_length in TUNING.opinions:
+        replicas = int(np.clip(share * 2.0**tau, TUNING.least_replicas * share, TUNING.most_replicas * share))
+        while replicas > 2 * ISLANDS and population_bytes(core, replicas) - FREE_BYTES > limits.memory:
+            replicas //= 2
+        if (needed := population_bytes(core, replicas) - FREE_BYTES) > limits.memory:
+            break
+        peak = max(peak, needed)
+        if (measured := Population.annealed(core, replicas, steps, per_length, rng, limits).measured()) is None:
+            break
+        second, noise = measured
+        second = replace(second, beliefs=orbit_means(second.beliefs, images))
+        found, settled = _weighed(core, first, second, noise)
+        if settled:
+            break
+    return found, peak
+
+
+def _all_modes(core: Core, found: Estimate, images: list[Array]) -> Estimate:
+    """A run that broke a symmetry has seen one of several equal modes."""
+    beliefs, starts = orbit_means(found.beliefs, images), core.shape.state_starts
+    own, mean = found.beliefs[: core.unary_count], beliefs[: core.unary_count]
+    if np.abs(own - mean).max() < TUNING.broken_gap:
+        return replace(found, beliefs=beliefs)
+    # A mode's share is the mean's over its own, at the states that it is surest of.
+    peaks = starts[:-1] + run_argmax(own, starts)
+    more = math.log(max(1, round(float(np.max(own[peaks] / mean[peaks])))))
+    return replace(found, log_z=found.log_z + more, beliefs=beliefs)
+
+
+def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tuple[Estimate, bool]:
+    """The answer that the two support, and whether more replicas would be wasted."""
+    count, gap = core.unary_count, second.log_z - first.log_z
+    if first.floor > second.log_z + second.log_z_error:  # our own draws have found weight that annealing missed
+        return first, first.error < TUNING.hopeless_error or second.log_z_error > TUNING.sound_log_z
+    gaps, noise = np.abs(first.beliefs - second.beliefs)[:count], noise[:count]
+    noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
+    # How far the gaps exceed the noise: at one state, or at all of them together.
+    excess = float((gaps - TUNING.outlier * noise).max())
+    if gaps @ gaps > TUNING.excess_variance * (noise @ noise):
+        excess = max(excess, float(gaps.max()) / 2)
+    refuted = excess > first.error / 4 or (excess > 0 and abs(gap) > second.log_z_error + first.log_z_error)
+    error = float(gaps.max()) + second.error
+    error = min(1.0, error if refuted else min(first.error + max(excess, 0), error))
+    log_z_error = abs(gap) + second.log_z_error
+    if not refuted and abs(gap) < second.log_z_error + first.log_z_error / 2:
+        log_z_error = min(first.log_z_error, log_z_error)
+    # Annealing errs low when it misses a mode, so far below ours it needs to be sure.
+    sound = second.log_z_error < TUNING.sound_log_z or gap > second.log_z_error
+    found = replace(first, error=error, log_z_error=log_z_error)
+    if sound and second.error < error / (1 if refuted else TUNING.own_margin):
+        found = replace(found, beliefs=second.beliefs, error=second.error, change=second.change)
+    if sound and second.log_z_error < log_z_error:
+        found = replace(found, log_z=second.log_z, log_z_error=second.log_z_error)
+    kept = found.beliefs is first.beliefs and found.log_z == first.log_z and not refuted
+    return found, (kept and error < second.error) or second.log_z_error > TUNING.hopeless_log_z

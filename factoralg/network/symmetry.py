@@ -1,0 +1,43 @@
+"""Relabellings of all variables' states at once that change no weight, as in Ising and Potts models without a field."""
+
+import numpy as np
+
+from factoralg.network.core import Core
+from factoralg.network.runs import reduce_runs, spread, starts_of
+from factoralg.runtime.jit import Array
+
+# Tables that differ by less than this share of their size are equal but for rounding.
+_ROUNDING = 1e-13
+
+
+def symmetries(core: Core) -> list[Array]:
+    """Of a rotation and a reflection of the states, those that hold, each as the image of every entry."""
+    shape, count = core.shape, int(core.shape.cards.max(initial=0))
+    if not count or shape.cards.min() < count:
+        return []
+    (slots, entries, states), logs, found = shape.incidence, _without_fields(core), []
+    for image in [np.roll(np.arange(count), 1), np.arange(count)[::-1]][: count - 1]:
+        moves = np.bincount(entries, (image[states] - states) * shape.strides[slots], len(logs))
+        images = np.arange(len(logs)) + moves.astype(np.int64)
+        if np.allclose(logs[images], logs, rtol=0, atol=_ROUNDING * np.abs(logs[logs > -np.inf][:-1]).max(initial=1)):
+            found.append(images)
+    return found
+
+
+def _without_fields(core: Core) -> Array:
+    """The mean effect of each variable on each finite table is moved to its own, so that any coding shows symmetry."""
+    shape, (slots, entries, states) = core.shape, core.shape.incidence
+    finite = spread(reduce_runs(np.minimum, core.logs, shape.offsets) > -np.inf, shape.offsets)
+    cards = shape.cards[shape.members]
+    targets, shares = starts_of(cards)[slots] + states, (cards / shape.sizes[shape.slot_factors])[slots]
+    effects = np.bincount(targets, np.where(finite, core.logs, 0)[entries] * shares)
+    moved = np.bincount(shape.slot_states, effects, len(finite)) - np.bincount(entries, effects[targets], len(finite))
+    return core.logs + moved
+
+
+def orbit_means(values: Array, images: list[Array]) -> Array:
+    """Each entry's value, averaged over all the entries that the symmetries take it to."""
+    orbits = np.arange(len(values))
+    while not np.array_equal(least := np.min([orbits, *(orbits[image] for image in images)], axis=0), orbits):
+        orbits = least
+    return np.bincount(orbits, values)[orbits] / np.bincount(orbits)[orbits]

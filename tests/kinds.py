@@ -1,0 +1,125 @@
+"""Kinds of model on which stated errors are calibrated. Each takes a NumPy generator, and is within exact reach."""
+
+import itertools
+
+import numpy as np
+from lattices import hard_core, ising, lattice, pairwise, potts, shuffled
+
+import factoralg as fa
+
+
+def complete(count):
+    return np.array(list(itertools.combinations(range(count), 2)))
+
+
+def random_graph(rng, count, edges):
+    return rng.permutation(complete(count))[:edges]
+
+
+def spins(rng, edges, couplings, field):
+    return ising(edges, couplings, rng.normal(0, field, edges.max() + 1))
+
+
+def glass(rng, edges, deviation, field):
+    return spins(rng, edges, rng.normal(0, deviation, len(edges)), field)
+
+
+def independent_sets(rng):
+    edges = random_graph(rng, 90, 200)
+    degrees = np.bincount(edges.ravel())
+    return hard_core(edges, np.exp(degrees / 2 + rng.normal(0, 0.2, len(degrees))))
+
+
+def clauses(rng, count=36, number=110):
+    planted, factors = rng.integers(2, size=count), []
+    while len(factors) < number:
+        scope, banned, table = rng.choice(count, 3, False), rng.integers(2, size=3), np.ones((2, 2, 2))
+        table[tuple(banned)] = 0
+        factors += [fa.Factor(scope.tolist(), table)] * bool((planted[scope] != banned).any())
+    return fa.Model(factors)
+
+
+def triangular(rng):
+    index = np.arange(225).reshape(15, 15)
+    edges = np.concatenate([lattice(15, 15), np.column_stack([index[:-1, :-1].ravel(), index[1:, 1:].ravel()])])
+    return spins(rng, shuffled(edges, rng), -rng.uniform(0.5, 1.5), 0.2)
+
+
+def memories(rng):
+    patterns, edges = rng.choice([-1, 1], (3, 22)), complete(22)
+    return spins(rng, edges, rng.uniform(1.5, 3) * (patterns.T @ patterns)[tuple(edges.T)] / 22, 0.1)
+
+
+def colourings(rng):
+    edges, planted = random_graph(rng, 30, 105), rng.integers(4, size=30)
+    edges = edges[planted[edges[:, 0]] != planted[edges[:, 1]]]
+    return pairwise(edges, np.where(np.eye(4), -np.inf, 0), rng.normal(0, 0.5, (30, 4)))
+
+
+def three_spin(rng):
+    scopes = [rng.choice(40, 3, False) for _ in range(70)]
+    terms = fa.Polynomial.from_arrays(scopes, rng.normal(0, 0.9, 70), spins=True)
+    return fa.Model.from_log_potential(terms + fa.Polynomial.from_arrays(range(40), rng.normal(0, 0.2, 40), spins=True))
+
+
+def diagnosis(rng):
+    factors = [fa.Factor([v], [1 - p, p]) for v, p in enumerate(rng.uniform(0.01, 0.2, 40))]
+    for _ in range(32):
+        silent = 0.99 * np.prod(np.meshgrid(*([1, p] for p in rng.uniform(0.1, 0.8, 4)), indexing="ij"), axis=0)
+        factors.append(fa.Factor(rng.choice(40, 4, False).tolist(), 1 - silent))
+    return fa.Model(factors)
+
+
+def parity_checks(rng):
+    even = 1 - np.indices((2,) * 4).sum(axis=0) % 2
+    checks = [fa.Factor(rng.choice(48, 4, False).tolist(), even) for _ in range(30)]
+    return fa.Model(checks + [fa.Factor.from_log([v], [h, -h]) for v, h in enumerate(rng.normal(0.6, 0.8, 48))])
+
+
+def clock(rng):
+    angles, edges = np.arange(6) * np.pi / 3, lattice(7, 7)
+    table = rng.uniform(0.8, 1.6) * np.cos(angles[:, None] - angles)
+    return pairwise(shuffled(edges, rng), table, rng.normal(0, 0.1, (49, 6)))
+
+
+def matchings(rng):
+    edges = random_graph(rng, 26, 60)
+    touching = [pair for pair in itertools.combinations(range(60), 2) if len(set(edges[list(pair)].ravel())) < 4]
+    return hard_core(np.array(touching), np.exp(rng.normal(1.5, 1, np.max(touching) + 1)))
+
+
+def stereo(rng):
+    gaps = np.minimum(np.abs(np.arange(12)[:, None] - np.arange(12)), 3)
+    return pairwise(lattice(6, 6), -rng.uniform(0.5, 1) * gaps, rng.normal(0, 1, (36, 12)))
+
+
+def sometimes(rng, value):
+    return value * rng.integers(2)
+
+
+TUNED_ON = {
+    "ferromagnet": lambda rng: spins(rng, lattice(18, 18), rng.uniform(0.38, 0.6), sometimes(rng, 0.02)),
+    "torus": lambda rng: spins(rng, lattice(10, 10, periodic=True), rng.uniform(0.38, 0.6), sometimes(rng, 0.02)),
+    "Potts": lambda rng: potts(lattice(10, 10), 4, rng.uniform(1, 1.7), sometimes(rng, 0.05), rng),
+    "noisy Potts": lambda rng: potts(lattice(7, 7), 8, rng.uniform(1, 2), 1, rng),
+    "cubic glass": lambda rng: spins(rng, lattice(6, 4, 4), rng.choice([-0.9, 0.9], 224), 0.1),
+    "dense glass": lambda rng: glass(rng, complete(22), 0.55, 0.1),
+    "bipartite": lambda rng: glass(rng, np.array(list(itertools.product(range(18), range(18, 36)))), 0.6, 0.2),
+    "random glass": lambda rng: glass(rng, random_graph(rng, 110, 215), 1.5, 0.2),
+    "independent sets": independent_sets,
+    "clauses": clauses,
+    "triangular": triangular,
+    "memories": memories,
+    "colourings": colourings,
+    "three-spin glass": three_spin,
+    "diagnosis": diagnosis,
+    "dense Potts": lambda rng: potts(complete(12), 3, rng.uniform(0.2, 0.6), 0.1, rng),
+}
+KEPT_BACK = {
+    "parity checks": parity_checks,
+    "clock": clock,
+    "matchings": matchings,
+    "stereo": stereo,
+    "random ferromagnet": lambda rng: spins(rng, random_graph(rng, 70, 170), rng.uniform(0.25, 0.6), 0.05),
+    "cubic ferromagnet": lambda rng: spins(rng, lattice(5, 4, 4), rng.uniform(0.25, 0.5), sometimes(rng, 0.03)),
+}
