@@ -12,6 +12,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
+from factoralg.engines.local.population import COVER
 from factoralg.engines.local.search import SEARCH_WORK, repaired
 from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
 from factoralg.network.core import Core
@@ -169,7 +170,7 @@ class Inference:
             kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
             details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
         elif log_z is not None:
-            log_z, details["log_z_error"] = _within_reason(core, beliefs, log_z, kind, details.get("log_z_error"))
+            log_z, details["log_z_error"] = within_reason(core, beliefs, log_z, kind, details.get("log_z_error"))
         if factors is not None:
             factors.error = details.get("error")
         marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
@@ -178,7 +179,9 @@ class Inference:
     @classmethod
     def estimated(cls, model: Model, core: Core, found: Estimate, method: Any, **details: Any) -> Any:
         errors = {"error": float(min(found.error + 1e-13, 1)), "log_z_error": found.log_z_error}
-        return cls.of(model, core, found.beliefs, found.log_z, ESTIMATE, method, **errors, **details)
+        made = cls.of(model, core, found.beliefs, found.log_z, ESTIMATE, method, **errors, **details)
+        made.factor_marginals.error = min(1.0, made.error + max(found.entry_error, 0))
+        return made
 
     def summary(self) -> list[tuple[str, str]]:
         lines = [("log Z", "not given by this method" if self.log_z is None else f"{self.log_z:.12g} ({self.kind})")]
@@ -198,7 +201,7 @@ class Inference:
         return as_html(f"Inference by {type(self.method).__name__}", self.summary() + self.marginals._lines())
 
 
-def _within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: float | None) -> tuple[float, float]:
+def within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: float | None) -> tuple[float, float]:
     """log Z and its error, kept between the weight of a state that the beliefs point to and the tables' maxima."""
     state = run_argmax(beliefs[: core.unary_count], core.shape.state_starts)
     lower, upper, margin = float(core.log_weight(state)), ceiling(core), rounding_margin(core)
@@ -216,21 +219,31 @@ def _within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: f
     return kept, float(min(error + margin, most))
 
 
+class ExactNumber(float):
+    """A float whose `error` is 0."""
+
+    error = 0.0
+
+
 class Approximation(float):
-    """A float that is not exact. `kind` is "estimate", "lower bound" or "upper bound"."""
+    """A float that may be off by `error`. `kind` is "estimate", "lower bound" or "upper bound"."""
 
     kind: str
+    error: float
 
-    def __new__(cls, value: float, kind: str = ESTIMATE) -> Approximation:
+    def __new__(cls, value: float, kind: str = ESTIMATE, error: float = math.inf) -> Approximation:
         made = super().__new__(cls, value)
-        made.kind = kind
+        made.kind, made.error = kind, float(error)
         return made
 
     def __repr__(self) -> str:
-        return f"{float(self)!r} ({self.kind})"
+        return f"{float(self)!r} ± {self.error:.1g} ({self.kind})"
 
     def __str__(self) -> str:
         return str(float(self))
+
+
+Number = ExactNumber | Approximation
 
 
 def rounded_kind(doubt: float) -> tuple[str, float]:
@@ -238,8 +251,16 @@ def rounded_kind(doubt: float) -> tuple[str, float]:
     return (EXACT, 0.0) if doubt < 1e-9 else (ESTIMATE, min(doubt, 1.0))
 
 
-def labelled(value: float, kind: str) -> float:
-    return float(value) if kind == EXACT else Approximation(value, kind)
+def labelled(value: float, kind: str, error: float) -> Number:
+    return ExactNumber(value) if kind == EXACT else Approximation(value, kind, error)
+
+
+def judged(value: float, error: float, low: float, high: float, *, exact: bool) -> Number:
+    """A number that is known to lie between `low` and `high`."""
+    if exact:
+        return ExactNumber(min(max(value, low), high))
+    value = min(max(value, low), high)
+    return Approximation(value, ESTIMATE, min(error, max(value - low, high - value)) + 1e-14 * (1 + abs(value)))
 
 
 @brief
@@ -328,7 +349,12 @@ class Samples:
     @property
     def log_z(self) -> float:
         """The log of the mean weight."""
-        return labelled(float(log_sum(self.log_weights)) - math.log(len(self)), EXACT if self.exact else ESTIMATE)
+        size = self.effective_size
+        log_z, error = (
+            float(log_sum(self.log_weights)) - math.log(len(self)),
+            COVER / math.sqrt(size) if size else math.inf,
+        )
+        return labelled(log_z, EXACT if self.exact else ESTIMATE, error)
 
     def __len__(self) -> int:
         return len(self.indices)

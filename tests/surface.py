@@ -32,7 +32,8 @@ def members(name, kind):
     lines = []
     for member in {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}:
         inherited = any(hasattr(base, member) for base in kind.__mro__ if not base.__module__.startswith("factoralg"))
-        if not member.startswith("_") and not inherited:
+        verb = kind.__module__.startswith("factoralg.methods") and inspect.isfunction(getattr(kind, member, None))
+        if not (member.startswith("_") or inherited or verb):  # a verb takes arguments that users cannot build
             lines += [f"{name}.{member}", *arguments(f"{name}.{member}", getattr(kind, member, None))]
     return lines
 

@@ -30,6 +30,10 @@ def _output(format: str, json: bool, *others: str) -> str:
     return "json" if json else format.lower()
 
 
+def _off_by(result: Any) -> str:
+    return "" if result.log_z_error is None else f", and may be off by {result.log_z_error:.1g} in natural logs"
+
+
 @app.command()
 def infer(
     file: arg.File,
@@ -53,7 +57,8 @@ def infer(
 
     def show(result: Any) -> None:
         if output == "json":
-            details = {"converged": result.converged, "error": result.error, "width": result.plan and result.plan.width}
+            details = {key: getattr(result, key) for key in ("converged", "error", "log_z_error")}
+            details["width"] = result.plan and result.plan.width
             print_json(log_z=result.log_z, kind=result.kind, **details, marginals=by_name(result.marginals.items()))
         elif output == "table":
             print(as_text(f"Inference by {type(result.method).__name__}", result.summary()), end="\n\n")
@@ -66,7 +71,7 @@ def infer(
             raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
         else:
             if result.kind != "exact":
-                note(f"This answer is approximate; log Z is of the kind '{result.kind}'.")
+                note(f"This answer is approximate; log Z is of the kind '{result.kind}'{_off_by(result)}.")
             print(
                 uai.marginals_text(result.marginals.values()) if output == "mar" else uai.partition_text(result.log_z)
             )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
@@ -89,7 +90,7 @@ def fit(
         warn("The fit did not converge. With tau=, a larger one may help.", ConvergenceWarning)
     total = sum((weight * p for weight, p in zip(theta.tolist(), polynomials)), Polynomial())
     model = Model.from_log_potential(total, variables=blank.variables)
-    value = labelled(value + l2 * float(theta @ theta) / 2, EXACT if likelihood.exact else ESTIMATE)
+    value = labelled(value + l2 * float(theta @ theta) / 2, EXACT if likelihood.exact else ESTIMATE, math.inf)
     return Fit(dict(zip(names, theta.tolist())), covariance, value, model, likelihood.exact, converged)
 
 

@@ -16,12 +16,14 @@ from factoralg.errors import TooExpensive, require_range
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.truncated.method import Truncated
 from factoralg.planning.search import SECOND, search
-from factoralg.results import EXACT, Bounds, Inference, MostProbable, Samples
+from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import offer, until
 
 Answer = TypeVar("Answer")
 _FIRST_TAU = 4
+# A wider run is believed unless it states this many times the error of a narrower one.
+_TRUST = 3
 
 
 @dataclass(frozen=True)
@@ -35,10 +37,10 @@ class Anytime:
         return Anytime(self.seconds / count)
 
     def infer(self, model: Model, limits: Limits) -> Inference:
-        def better(old: Inference, new: Inference) -> Inference:
-            return new if (new.error or 0) <= 3 * (old.error or 0) or new.kind == EXACT else old
+        return self.improved(model, limits, lambda method: method.infer(model, limits))
 
-        return self._improve(model, limits, lambda method: method.infer(model, limits), better)
+    def improved(self, model: Model, limits: Limits, ask: Callable[[Any], Any]) -> Any:
+        return self._improve(model, limits, ask, lambda old, new: new if new.error <= _TRUST * old.error else old)
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
         return self._improve(model, limits, lambda method: method.bounds(model, limits), Bounds.__and__)
@@ -65,7 +67,7 @@ class Anytime:
         if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
             with suppress(TooExpensive):
                 return ask(Exact(_strategy=strategy))
-        best = ask(Truncated(tau, passes=6, _strategy=strategy))
+        best = ask(Truncated(tau, passes=6, _strategy=strategy, _hurried=True))
         offer(best)
         spent, tried = 0.0, math.inf
         with until(end), suppress(TooExpensive):

@@ -43,6 +43,15 @@ class Method(Protocol):
     def exactly(self) -> tuple[Exact, int | None]:
         """The exact method that it allows, and the width that this must keep to."""
 
+    def is_exact_on(self, model: Model) -> bool:
+        """For a method that cuts edges, and so must not be handed a quantity as one more edge."""
+
+    def population(self, model: Model, limits: Limits) -> Samples | None:
+        """Weighted draws in 16 independent blocks of equal length, for quantities that beliefs do not give."""
+
+    def improved(self, model: Model, limits: Limits, ask: Callable[[Any], Any]) -> Any:
+        """For a method that tries others in turn: the answer of theirs that has the least `error`."""
+
     def shared(self, count: int) -> Method:
         """For one of `count` runs that share its budget."""
 

@@ -27,6 +27,7 @@ class Estimate:
     error: float = 1.0
     log_z_error: float = math.inf
     floor: float = -math.inf
+    entry_error: float = 0.0  # how much more wrong than a marginal the belief about a coupling may be
 
 
 def ceiling(core: Core) -> float:
@@ -39,4 +40,9 @@ def ceiling(core: Core) -> float:
 def symmetrised(core: Core, found: Estimate) -> Estimate:
     """Averaged over the model's symmetries, which can only bring beliefs nearer to the truth."""
     images = symmetries(core)
-    return replace(found, beliefs=orbit_means(found.beliefs, images)) if images else found
+    if not images:
+        return found
+    uniform = not np.ptp(orbit_means(np.arange(len(found.beliefs)) % core.shape.cards[0], images)[: core.unary_count])
+    if uniform:  # by symmetry alone, so the marginals are right and only the couplings' beliefs are in doubt
+        found = replace(found, change=0.0, error=0.0, entry_error=found.error + found.entry_error)
+    return replace(found, beliefs=orbit_means(found.beliefs, images))

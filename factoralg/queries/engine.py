@@ -170,7 +170,9 @@ class Batch(Sequence[Inference]):
         if self._results is not None:
             return self._results[row]
         marginals = Marginals(engine.model, self._flat[row], True)
-        return Inference(marginals, None, float(self.log_z[row]), EXACT, engine._method, engine.plan, error=0.0)
+        return Inference(
+            marginals, None, float(self.log_z[row]), EXACT, engine._method, engine.plan, error=0.0, log_z_error=0.0
+        )
 
     def __repr__(self) -> str:
         return f"<Batch: {len(self):,} rows, {self.kind}>"

@@ -4,20 +4,21 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from typing import Unpack
+from functools import partial
+from typing import Any, Unpack
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model, lowered, require_model, with_scopes
 from factoralg.algebra.scalars import Scalar
-from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
+from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.arithmetic import exact_z
 from factoralg.methods.protocol import verb
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import Plan
 from factoralg.queries.options import Options, Question
-from factoralg.results import EXACT, Inference, Marginals, labelled
-from factoralg.runtime.jit import Array
+from factoralg.queries.sums import joint_of
+from factoralg.results import ExactNumber, Inference, Marginals, Number, labelled
 from factoralg.runtime.limits import Limits, Memory, format_bytes
 
 
@@ -31,20 +32,20 @@ def marginals(model: Model, **options: Unpack[Options]) -> Marginals:
     return Question.of(model, **options).infer().marginals
 
 
-def log_partition(model: Model, **options: Unpack[Options]) -> float | None:
-    """The natural log of Z, which is -inf under impossible evidence. A value that is not exact has a `.kind`."""
+def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
+    """The natural log of Z, which is -inf under impossible evidence. It has an `.error`, and a `.kind` unless exact."""
     question = Question.of(model, **options)
     return log_z_of(question, question.model)
 
 
-def log_z_of(question: Question, model: Model) -> float | None:
+def log_z_of(question: Question, model: Model) -> Number | None:
     try:
         if hasattr(question.method, "log_partition"):
-            return question.method.log_partition(model, question.limits)
+            return ExactNumber(question.method.log_partition(model, question.limits))
         result = question.infer(model)
     except ImpossibleEvidence:
-        return -math.inf
-    return None if result.log_z is None else labelled(result.log_z, result.kind)
+        return ExactNumber(-math.inf)
+    return None if result.log_z is None else labelled(result.log_z, result.kind, result.log_z_error or 0.0)
 
 
 def plan(model: Model, **options: Unpack[Options]) -> Plan:
@@ -53,16 +54,20 @@ def plan(model: Model, **options: Unpack[Options]) -> Plan:
     return verb(question.method, "plan")(question.model, question.limits)
 
 
-class ApproximateFactor(Factor):
-    """A joint distribution that is only an estimate."""
+class Joint(Factor):
+    """A joint distribution. `error` is how far one of its probabilities may be off."""
 
-    __slots__ = ()
+    error = 0.0
+
+
+class ApproximateJoint(Joint):
+    error = 1.0
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} (estimate)"
 
 
-def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -> Factor:
+def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -> Joint:
     """The distribution of some variables together, with its axes in the order given."""
     question = Question.of(model, **options)
     positions = lowered(question.model).positions(variables)
@@ -70,16 +75,11 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:
         message = f"A table of 2^{shape.bits[0]:.0f} entries does not fit in {format_bytes(question.limits.memory)}."
         raise TooExpensive(message, math.ceil(shape.bits[0]))
-    result = question.infer(with_scopes(question.model, shape))
-    table = shape.table(entry_marginals(result)[-shape.sizes[0] :], 0).copy()
-    kind = Factor if result.kind == EXACT else ApproximateFactor
-    return kind._of(tuple(model.variables[i] for i in positions), table, False, lowered(model).labels)
-
-
-def entry_marginals(result: Inference) -> Array:
-    if result.factor_marginals is None:
-        raise InvalidInput(f"{type(result.method).__name__} gives the marginals of single variables only.")
-    return result.factor_marginals.flat
+    found = question.answer(partial(joint_of, shape=shape), with_scopes(question.model, shape))
+    names, table = tuple(model.variables[i] for i in positions), shape.table(found.probabilities, 0).copy()
+    made: Any = (Joint if found.exact else ApproximateJoint)._of(names, table, False, lowered(model).labels)
+    made.error = found.error
+    return made
 
 
 def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:

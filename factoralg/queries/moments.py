@@ -3,71 +3,111 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.features import with_features
+from factoralg.algebra.features import as_polynomial, tables_of, with_features
 from factoralg.algebra.model import Model, lowered, require_model, with_logs, with_scopes
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
-from factoralg.network.runs import expected, log_sum
-from factoralg.network.shape import Shape
-from factoralg.queries.inference import entry_marginals, log_z_of
+from factoralg.network.runs import log_sum
+from factoralg.network.shape import Network, Shape
+from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question
-from factoralg.results import ESTIMATE, EXACT, Inference, labelled
+from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, population, values_at
+from factoralg.results import EXACT, ExactNumber, Number, judged, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
+# A product of at most this many terms is averaged like any other polynomial.
+_FEW_TERMS = 9
+# The tilt of a covariance, over the norm of its tables: small beside a critical point's scale, large beside noise.
+_TILT = 0.05
+# A tilted covariance whose error is within this share of it is not worth a population.
+_GOOD_ENOUGH = 0.03
 
-def _judged(value: float, *kinds: str) -> float:
-    return labelled(value, EXACT if all(kind == EXACT for kind in kinds) else ESTIMATE)
 
-
-def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> float:
+def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> Number:
     """The mean of a polynomial in the model's variables."""
     question = Question.of(model, **options)
-    model, [values] = with_features(question.model, [polynomial], question.limits)
-    result = question.infer(model)
-    return _judged(float(entry_marginals(result) @ values), result.kind)
+    tables = tables_of(question.model, polynomial, question.limits)
+    return question.answer(partial(mean_of, tables=tables), with_scopes(question.model, tables.shape))
 
 
-def variance(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> float:
+def variance(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> Number:
     """The variance of a polynomial in the model's variables."""
     found = covariance(model, polynomial, polynomial, **options)
-    return labelled(max(found, 0.0), getattr(found, "kind", EXACT))
+    return labelled(max(found, 0.0), getattr(found, "kind", EXACT), found.error)
 
 
-def covariance(model: Model, first: Polynomial, second: Polynomial, **options: Unpack[Options]) -> float:
-    """The covariance of two polynomials. An approximate method gives the slope of one's mean as the other is tilted."""
-    question = Question.of(model, **options).in_parts(2)
-    model, (f, g) = with_features(question.model, [first, second], question.limits)
-    if question.exact:
+def covariance(model: Model, first: Polynomial, second: Polynomial, **options: Unpack[Options]) -> Number:
+    """The covariance of two polynomials in the model's variables."""
+    question, polynomials = Question.of(model, **options), (as_polynomial(first), as_polynomial(second))
+    extended, values = with_features(question.model, polynomials, question.limits)
+    return question.answer(lambda asked: _covariance(asked, polynomials, extended, values), extended)
+
+
+def _covariance(question: Question, polynomials: Sequence[Polynomial], extended: Model, values: list[Array]) -> Number:
+    if question.exact and not cuts(question, extended):
         method, tau = question.exact
-        method = method.pinned(model, tau)
-        if tau is None or method.strategy(model).width <= tau:
-            return exact_covariance(model, f, g, method, question.limits)
-    network, step = lowered(model).network, 0.2 / max(float(np.linalg.norm(lowered(model).core.gather(g)[:-1])), 1e-100)
-    tilted = (with_logs(model, network.logs + tilt * g) for tilt in (step, -step))
-    above, below = (entry_marginals(question.infer(one)) @ f for one in tilted)
-    return labelled((above - below) / (2 * step), ESTIMATE)
+        return exact_covariance(extended, values[0], values[1], method.pinned(extended, tau), question.limits)
+    model, (first, second) = question.model, polynomials
+    f, g = (tables_of(model, polynomial, question.limits) for polynomial in polynomials)
+    most, truncates = math.prod(high - low for low, high in map(extremes, (f, g))) / 4, cuts(question, extended)
+    if truncates and len(first.terms) * len(second.terms) <= _FEW_TERMS and first.spins == second.spins:
+        a = mean_of(question, f)
+        b = a if first == second else mean_of(question, g)
+        centred = mean_of(question, tables_of(model, (first - float(a)) * (second - float(b)), question.limits))
+        return judged(centred, centred.error + a.error * b.error, -most, most, exact=False)
+    answers = []
+    if is_local(model, f.shape.extended(g.shape)) if truncates else not hasattr(question.method, "population"):
+        answers.append(_slope(question, extended, *values))
+    if not any(error < _GOOD_ENOUGH * abs(value) for value, error in answers) and (draws := population(question)):
+        x, y = (part - draws.weights @ part for part in (values_at(draws, f), values_at(draws, g)))
+        value, error = drawn_mean(draws, x * y)
+        answers.append((value, error + most / len(draws) ** 2))
+    value, error = min(answers or [(_slope(question, extended, *values)[0], math.inf)], key=lambda pair: pair[1])
+    return judged(value, error, -most, most, exact=False)
 
 
-def _entropy(result: Inference, model: Model) -> float:
-    entry_marginals(result)
+def _slope(question: Question, model: Model, f: Array, g: Array) -> tuple[float, float]:
+    """Of one sum's mean as the model is tilted by the other, and its error. Two step lengths show the curvature."""
+    network = lowered(model).network
+    step = _TILT / max(float(np.linalg.norm(lowered(model).core.gather(g)[:-1])), 1e-100)
+    runs = (question.infer(with_logs(model, network.logs + k * step * g)) for k in (1, -1, 2, -2))
+    means = [believed(run, network.shape).mean(f) for run in runs]
+    near, far = (means[0] - means[1]) / (2 * step), (means[2] - means[3]) / (4 * step)
+    return near + (near - far) / 3, abs(near - far) + max(mean.error for mean in means) / step
+
+
+def _all_logs(model: Model) -> Network:
+    """With the evidence."""
+    source = lowered(model)
+    return Network(source.network.shape.with_unaries_first(), np.append(source.state_logs, source.network.logs))
+
+
+def _entropy(question: Question) -> Number:
+    result, core = question.infer(), lowered(question.model).core
+    whole, most = believed(result, core.source), float(np.log(core.shape.cards).sum())
     if result.log_z is None or result.factor_marginals is None:
         raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
-    return result.log_z - expected(result.factor_marginals.beliefs, lowered(model).core.logs)
+    mean = replace(whole, shape=core.shape, probabilities=result.factor_marginals.beliefs).mean(core.logs)
+    answers = [(float(mean), mean.error)]
+    if whole.error > SHARP and (draws := population(question)):
+        answers.append(drawn_mean(draws, values_at(draws, _all_logs(question.model))))
+    energy, error = min(answers, key=lambda pair: pair[1])
+    return judged(result.log_z - energy, error + (result.log_z_error or 0.0), 0.0, most, exact=whole.exact)
 
 
-def entropy(model: Model, **options: Unpack[Options]) -> float:
+def entropy(model: Model, **options: Unpack[Options]) -> Number:
     """In nats."""
-    question = Question.of(model, **options)
-    result = question.infer()
-    return _judged(max(_entropy(result, question.model), 0.0), result.kind)
+    return Question.of(model, **options).answer(_entropy)
 
 
 def _matched(model: Model, other: Model) -> Array:
@@ -77,20 +117,27 @@ def _matched(model: Model, other: Model) -> Array:
     return np.array(lowered(model).positions(other.variables), np.int64)
 
 
-def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> float:
+def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Number:
     """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both."""
-    question = Question.of(model, **options).in_parts(2)
+    question = Question.of(model, **options)
     lowered(require_model(other)).require_fit(question.limits)
     positions, other = _matched(model, other), other.condition(options.get("evidence"))
-    shape = lowered(other).network.shape.with_unaries_first()
-    logs = np.append(lowered(other).state_logs, lowered(other).network.logs)
-    extended = with_scopes(question.model, Shape(lowered(model).cards, shape.starts, positions[shape.members]))
-    result, other_log_z = question.infer(extended), log_z_of(question, other)
-    own_entropy = _entropy(result, extended)
-    if other_log_z is None or other_log_z == -math.inf:
-        raise ImpossibleEvidence
-    cross_entropy = other_log_z - expected(entry_marginals(result)[len(lowered(question.model).network.logs) :], logs)
-    return _judged(max(cross_entropy - own_entropy, 0.0), result.kind, getattr(other_log_z, "kind", EXACT))
+    logs = _all_logs(other)
+    logs = Network(Shape(lowered(model).cards, logs.shape.starts, positions[logs.shape.members]), logs.logs)
+
+    def ask(asked: Question) -> Number:
+        own, other_log_z = _entropy(asked), log_z_of(asked, other)
+        if other_log_z is None or other_log_z == -math.inf:
+            raise ImpossibleEvidence
+        parts = own, other_log_z, mean_of(asked, logs)
+        exact, most = (
+            not any(hasattr(part, "kind") for part in parts),
+            other_log_z + other_log_z.error - extremes(logs)[0],
+        )
+        value = other_log_z - parts[2] - own
+        return judged(value, sum(part.error for part in parts), 0.0, math.inf if exact else max(most, 0), exact=exact)
+
+    return question.answer(ask, with_scopes(question.model, logs.shape))
 
 
 def _relative(p: Array, q: Array) -> Array:
@@ -124,4 +171,4 @@ def f_divergence(model: Model, other: Model, f: str | Callable[[Array], Any]) ->
         total = float(np.sum(q * f(p / q) if callable(f) else DIVERGENCES[f](p, q)))
     if math.isnan(total):
         raise InvalidInput("f gave NaN. It must be defined at 0 if the first model has zeros.")
-    return total
+    return ExactNumber(total)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any, TypedDict
+from typing import Any, TypedDict, TypeVar
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.errors import ImpossibleEvidence
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import Method, inferred, resolve
 from factoralg.results import Inference
 from factoralg.runtime.limits import Limits, Memory
+
+Answer = TypeVar("Answer")
 
 
 class Options(TypedDict, total=False):
@@ -49,6 +53,19 @@ class Question:
 
     def infer(self, model: Model | None = None) -> Inference:
         return inferred(self.method, model or self.model, self.limits)
+
+    def attempt(self, model: Model) -> Inference | None:
+        """None where the model has no possible state."""
+        try:
+            return self.infer(model)
+        except ImpossibleEvidence:
+            return None
+
+    def answer(self, ask: Callable[[Question], Answer], widest: Model | None = None) -> Answer:
+        """For an answer that has an `error` and takes several runs, the costliest of them on the `widest` model."""
+        if not hasattr(self.method, "improved"):
+            return ask(self)
+        return self.method.improved(widest or self.model, self.limits, lambda method: ask(replace(self, method=method)))
 
     def in_parts(self, count: int) -> Question:
         """For an answer that takes several runs, which must share the seconds."""

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from functools import partial
 from typing import Any, Unpack
 
 import numpy as np
@@ -21,7 +22,7 @@ from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question
-from factoralg.results import ESTIMATE, EXACT, Bounds, Marginals, labelled
+from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
 from factoralg.text import BriefDict
 
 Event = Evidence | AtLeast
@@ -31,21 +32,25 @@ _CHERNOFF_RUNS = 30
 _TIMED_TAU = 12
 
 
-def probability(model: Model, event: Event, **options: Unpack[Options]) -> float:
+def probability(model: Model, event: Event, **options: Unpack[Options]) -> Number:
     """The probability of evidence, or of `AtLeast` with small integer weights. For a Likelihood, its mean."""
-    question = Question.of(model, **options).in_parts(2)
+    question = Question.of(model, **options)
     if isinstance(event, AtLeast):
         if question.exact is None:
             raise InvalidInput("The probability of a threshold is exact only. Use fa.probability_bounds.")
-        return threshold_probability(question.model, event, question.exact[0], question.limits, question.exact[1])
-    within = _within(question.model, event)
+        method, tau = question.exact
+        return ExactNumber(threshold_probability(question.model, event, method, question.limits, tau))
+    return question.answer(partial(_share, within=_within(question.model, event), most=_ceiling(model, event)))
+
+
+def _share(question: Question, within: Model, most: float) -> Number:
     whole, part = log_z_of(question, question.model), log_z_of(question, within)
     if whole is None or part is None:
         raise InvalidInput(f"{type(question.method).__name__} gives no log Z, which this probability needs.")
     if whole == -math.inf:
         raise ImpossibleEvidence
-    kind = ESTIMATE if hasattr(whole, "kind") or hasattr(part, "kind") else EXACT
-    return labelled(min(math.exp(min(part - whole, 709)), _ceiling(model, event)), kind)
+    value, highest = (math.exp(min(part - whole + slack, 709)) for slack in (0, min(part.error + whole.error, 1e300)))
+    return judged(value, highest - value, 0.0, most, exact=not hasattr(whole, "kind") and not hasattr(part, "kind"))
 
 
 def _within(model: Model, event: Evidence) -> Model:

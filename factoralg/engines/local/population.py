@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
 
 import numpy as np
 
@@ -37,6 +38,16 @@ def population_bytes(core: Core, replicas: int) -> int:
     return 5 * replicas * rows + 64 * replicas + 8 * (3 * ISLANDS + 12) * len(core.logs)
 
 
+def sweep_work(core: Core) -> float:
+    """About the nanoseconds of one replica's sweep. A binary neighbour needs no lookup, and so costs far less."""
+    shape = core.couplings.shape
+    cards, arities = shape.cards[shape.members], shape.arities[shape.slot_factors]
+    return (
+        float(np.where(shape.sizes[shape.slot_factors] == 2 * cards, cards / 8, cards + arities / 4).sum())
+        + 3 * core.unary_count
+    )
+
+
 class _Path:
     """From equal weights at t = 0 to the model at t = 1, with its zeros as penalties that go on growing after that."""
 
@@ -59,7 +70,7 @@ class Population:
 
     def __init__(self, core: Core, islands: int, size: int, rng: np.random.Generator, limits: Limits) -> None:
         self.core, self._rng, self._limits, self._path, self.t = core, rng, limits, _Path(core), 0.0
-        shape = core.shape
+        shape, self.sweeps = core.shape, 0
         tables = shape.starts, shape.members, shape.strides, shape.offsets, shape.cards
         self._layout = *tables, *shape.slots_by_variable, shape.slot_factors
         self.states = np.empty((islands, len(shape.cards), size), np.int32)
@@ -87,8 +98,6 @@ class Population:
         made.sweeps = len(schedule)
         made.weights[made._scores(core.logs) == -np.inf] = -np.inf
         return made
-
-    sweeps = 0
 
     def _explore(self, patience: int) -> list[float]:
         """Points of the path that are about equally far apart. Steps double after each `patience` of them."""
@@ -126,12 +135,17 @@ class Population:
 
         def work(part: slice) -> None:
             scratch = np.empty((2 * int(cards.max(initial=0)) + 2, size)), np.empty(size, np.uint32)
-            own = (array[part] for array in (self.states, seeds, gains, shares, tallies))
+            own = self.states[part], seeds[part], gains[part], shares[part], tallies[part]
             sweep_islands.compiled(self._layout, logs, *own, scratch)
 
         threads = self._limits.threads if shares.size * len(self.core.shape.members) > _THREADED else 1
         self._limits.map(work, [slice(islands * i // threads, islands * (i + 1) // threads) for i in range(threads)])
         return gains
+
+    def drawn(self) -> tuple[Array, Array]:
+        """Rows of the source's states, island by island, and their log weights."""
+        rows = self.states.transpose(0, 2, 1).reshape(self.weights.size, -1)
+        return self.core.source_state(rows), self.weights.ravel()
 
     def measured(self) -> tuple[Estimate, Array] | None:
         """The answer, and the standard error of every belief. None if no replica is a possible state."""
@@ -158,4 +172,5 @@ class Population:
         noise = math.sqrt(max(1 / worth - 1 / count, scatter**2 / count) * count / max(count - 1, 1))
         log_z_error = COVER * noise + max(scatter - 1, 0) ** 2 / 2 + 1 / self.weights.size if worth > 2 else math.inf
         error = min(1.0, COVER * float(errors[: core.unary_count].max(initial=0)))
-        return Estimate(log_z, valid_beliefs(core, beliefs), error / COVER, error, log_z_error, log_z - 3), errors
+        found = Estimate(log_z, valid_beliefs(core, beliefs), error / COVER, error, log_z_error)
+        return replace(found, entry_error=COVER * float(errors.max()) - error), errors

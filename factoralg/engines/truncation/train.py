@@ -88,7 +88,7 @@ class Train:
             made[-1] = made[-1] @ waiting
         end = len(made) - 1 if rightwards and made else 0
         self._compress(made, 1 if rightwards else -1)
-        norm = math.sqrt(np.vdot(made[end], made[end])) if made else float(np.sum(waiting))
+        norm = math.sqrt(np.vdot(made[end], made[end])) if made else float(grown.sum())
         if not 1e-150 < norm < math.inf:
             raise FloatingPointError
         if made:

@@ -11,10 +11,10 @@ from typing import Any, ClassVar
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, with_findings
+from factoralg.algebra.model import Model, lowered, with_findings, with_logs
 from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.scalars import Scalar
+from factoralg.algebra.scalars import Scalar, to_floats
 from factoralg.errors import InvalidInput, require_choice, require_count
 from factoralg.methods.edge_deletion.shrinking_energy import Edge, ShrinkingEnergy
 from factoralg.methods.exact.junction_tree import Exact
@@ -22,7 +22,7 @@ from factoralg.methods.sampling.gibbs import Chains
 from factoralg.network.core import Core, is_extreme
 from factoralg.network.shape import Name
 from factoralg.planning.plan import ContractionPlan
-from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals
+from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals, within_reason
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
@@ -37,6 +37,10 @@ RANKINGS = "potential", "fill-in", *_SAMPLED
 _MAX_RANKED_DEGREE = 8
 # Python's sets and dicts, for each pair of variables in a term.
 _TERM_BYTES = 700
+# The terms of a table are sums of its entries, and must themselves stay within the limit on log weights.
+_MAX_LOG = 1e80
+# Terms of high degree are split without ever becoming tables, which the free bounds on log Z would need.
+_MAX_CHECKED_ENTRIES = 1 << 20
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -101,6 +105,7 @@ class EdgeDeletion:
             else:
                 plan = _marked(found.plan, False)
                 found = replace(found, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
+                found = _with_log_z_error(model, found, energy.original - energy.current())
         return Reduction(
             **vars(replace(found, method=self)),
             deleted_edges=tuple(energy.deleted) if energy else (),
@@ -122,7 +127,10 @@ class EdgeDeletion:
         states, turned = (-1, 1) if model.log_potential.spins else (0, 1), _turned(model)
         findings = {i: weights[::-1] if turned[i] else weights for i, weights in lowered(model).findings.items()}
         observed = {model.variables[i]: states[bool(w[1])] for i, w in findings.items() if not all(w)}
-        energy = ShrinkingEnergy(-(model.log_potential.substitute(observed) if observed else model.log_potential))
+        potential = model.log_potential
+        if source is None and np.abs(logs := lowered(model).network.logs).max(initial=0) > _MAX_LOG:
+            potential = with_logs(model, np.clip(logs, -_MAX_LOG, _MAX_LOG)).log_potential or potential
+        energy = ShrinkingEnergy(-(potential.substitute(observed) if observed else potential))
         energy.split_terms(max(self.tau, _MAX_RANKED_DEGREE))
         order = self._delete(energy, self._given_order(model, energy), limits)
         if not energy.deleted and (lowered(model).polynomial or Exact(order=order).strategy(model).width <= self.tau):
@@ -177,6 +185,16 @@ class EdgeDeletion:
             draws = _gibbs_draws(energy.current(), *_SAMPLED[ranking], generator(self.rng), limits)
             measure = partial(energy.divergence, draws=draws, normalised=ranking == "kl")
         return None if ranking == "fill-in" else lambda edge: energy.scored(frozenset(edge), measure)
+
+
+def _with_log_z_error(model: Model, found: Inference, change: Polynomial) -> Inference:
+    """No state's energy moved by more than the sum of the changes of the coefficients, and so neither did log Z."""
+    log_z, error = found.log_z or 0.0, float(np.abs(to_floats(list(change.terms.values()))).sum())
+    if lowered(model).expansion[0] <= _MAX_CHECKED_ENTRIES:
+        core = lowered(model).core
+        beliefs = core.gather(None, found.marginals.flat)
+        log_z, error = within_reason(core, beliefs, log_z, ESTIMATE, None if is_extreme(core.logs) else error)
+    return replace(found, log_z=log_z, log_z_error=error)
 
 
 def _turned(model: Model) -> Array:

@@ -51,4 +51,4 @@ class Enumeration:
             before *= count
         kind, error = rounded_kind(-4e-16 * float(table.max()))
         found = Marginals(model, np.concatenate(marginals), kind == EXACT)
-        return Inference(found, None, float(log_sum(table)) + constant, kind, self, error=error)
+        return Inference(found, None, float(log_sum(table)) + constant, kind, self, error=error, log_z_error=error)

@@ -16,7 +16,7 @@ from factoralg.methods.exact.junction_tree import Exact
 from factoralg.network.rounding import rounding_doubt
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.planning.search import SECOND, Strategy
-from factoralg.results import labelled, rounded_kind
+from factoralg.results import Number, labelled, rounded_kind
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
 
@@ -78,7 +78,7 @@ def denominator(event: AtLeast) -> int | None:
     return scale if scale <= MAX_SUMS and scale * sum(map(abs, weights)) < 2**50 else None
 
 
-def exact_covariance(model: Model, first: Array, second: Array, method: Exact, limits: Limits) -> float:
+def exact_covariance(model: Model, first: Array, second: Array, method: Exact, limits: Limits) -> Number:
     """Of two sums, given by their values at the model's entries."""
     method, core = method.pinned(model), lowered(model).core
     strategy, offsets = method.strategy(model), core.shape.offsets
@@ -88,5 +88,5 @@ def exact_covariance(model: Model, first: Array, second: Array, method: Exact, l
     f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (first, second)))
     rows = np.stack([f, g, f * g], axis=1)
     means = mean_vector(core, strategy.elimination, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments)
-    kind = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))[0]
-    return labelled(means[2] - means[0] * means[1], kind)
+    kind, doubt = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
+    return labelled(means[2] - means[0] * means[1], kind, doubt * float(np.abs(f).sum() * np.abs(g).sum()))

@@ -34,7 +34,7 @@ class PopulationAnnealing:
     rng: Any = None
 
     def __post_init__(self) -> None:
-        require_count("replicas", self.replicas, 8)
+        require_count("replicas", self.replicas, 2 * ISLANDS)
         require_count("temperatures", self.temperatures)
 
     def _run(self, model: Model, replicas: int, rng: np.random.Generator, limits: Limits) -> Population:
@@ -49,9 +49,11 @@ class PopulationAnnealing:
         details = {"converged": bool(found.change < _UNSETTLED), "iterations": population.sweeps}
         return Inference.estimated(model, population.core, found, self, **details)
 
+    def population(self, model: Model, limits: Limits) -> Samples:
+        return Samples(*self._run(model, self.replicas, generator(self.rng), limits).drawn(), False, model)
+
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         """Replicas that share an ancestor are alike, so the draws are worth less than their weights say."""
-        population = self._run(model, max(self.replicas, count + ISLANDS), rng, limits)
-        islands, replicas = np.divmod(rng.choice(population.weights.size, count, False), population.weights.shape[1])
-        states = population.core.source_state(population.states[islands, :, replicas])
-        return Samples(states, population.weights[islands, replicas], False, model)
+        rows, logs = self._run(model, max(self.replicas, count + ISLANDS), rng, limits).drawn()
+        chosen = rng.choice(len(logs), count, replace=False)
+        return Samples(rows[chosen], logs[chosen], False, model)

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 
@@ -10,6 +11,7 @@ from factoralg.methods.truncated.tuning import TUNING
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate
 from factoralg.network.shape import Name
+from factoralg.network.symmetry import orbit_means, symmetries
 from factoralg.planning.frontier import best_sweep
 from factoralg.planning.low_rank import TrainPlan
 
@@ -31,11 +33,20 @@ def train_plans(core: Core, tau: int, names: Sequence[Name], memory: int, *, for
 def climbed(core: Core, plans: list[TrainPlan], tau: int) -> tuple[Estimate, TrainPlan, int] | None:
     """The answer, the plan that gave it and the number of passes; or None if the fit fails."""
     engine, last, found = LowRank(core, plans[0].sweep), None, None
+    images = symmetries(core)
     for done, plan in enumerate(plans, 1):
         if (ran := engine.run(plan.rank, plan.segment)) is None:
             continue
-        found, last = (_judged(core, ran, last), plan, done), ran
-        if found[0].error < TUNING.rank_goal**tau or not ran.lost:
+        evened = orbit_means(ran.beliefs, images)
+        # Equal modes that a train weighs unequally contradict each other, but their mean is not wrong for it.
+        lopsided = float(np.abs(evened - ran.beliefs).max())
+        ran = replace(ran, beliefs=evened, flaw=0.0 if images and last else ran.flaw)
+        judged = _judged(core, ran, last)
+        states = int(core.shape.cards.max())
+        log_z_error = judged.log_z_error + min(math.log(states), states * lopsided)
+        floor = ran.log_z - log_z_error if judged.error < 1 else -math.inf
+        found, last = (replace(judged, log_z_error=log_z_error, floor=floor), plan, done), ran
+        if judged.error < TUNING.rank_goal**tau or not ran.lost:
             break
     return found
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import KW_ONLY, dataclass, field, replace
 from typing import Any
@@ -19,7 +20,7 @@ from factoralg.errors import InvalidInput, require_choice, require_count
 from factoralg.methods.exact.junction_tree import Exact, core_names
 from factoralg.methods.truncated.ladder import climbed, train_plans
 from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.second_opinion import checked
+from factoralg.methods.truncated.second_opinion import checked, opinions
 from factoralg.methods.truncated.state_search import bounded_best_state
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
@@ -53,6 +54,7 @@ class Truncated:
     passes: int = MAX_PASSES
     order: Sequence[Name] | None = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
+    _hurried: bool = field(default=False, repr=False, compare=False)  # too short a run to vouch for itself
 
     def __post_init__(self) -> None:
         require_count("tau", self.tau)
@@ -92,6 +94,15 @@ class Truncated:
     def exactly(self) -> tuple[Exact, int | None]:
         return Exact(order=self.order), self.tau
 
+    def is_exact_on(self, model: Model) -> bool:
+        return isinstance(self.pinned(model), Exact)
+
+    def population(self, model: Model, limits: Limits) -> Samples | None:
+        if self.passes < MAX_PASSES:
+            return None
+        populations = opinions(tamed(lowered(model).core), self.tau, limits, TUNING.opinions[-1:])
+        return next((Samples(*population.drawn(), False, model) for population in populations), None)
+
     def plan(self, model: Model, limits: Limits) -> Plan:
         plan = self._planned(model, limits)
         if isinstance(plan, Exact):
@@ -127,7 +138,9 @@ class Truncated:
         if fitted:
             answer, peak = _surer(core, answer, fitted), max(peak, fitted[1].peak_bytes)
         found, ran, passes = answer
-        if self.projection is None and self.passes >= MAX_PASSES and not plain:
+        if self._hurried and not plain:
+            found = replace(found, error=1.0, log_z_error=math.inf)
+        elif self.passes >= MAX_PASSES and not plain:
             found, needed = checked(core, found, plan.tau, replace(limits, memory=plan.peak_bytes))
             peak = max(peak, needed)
         ran.peak_bytes = peak
@@ -165,9 +178,11 @@ def _surer(core: Core, deleted: tuple[Estimate, Plan, int], fitted: tuple[Estima
     """Edge deletion can sit in one mode without knowing it, so a train that contradicts it wins."""
     first, second = deleted[0], fitted[0]
     gap = float(np.abs(first.beliefs - second.beliefs)[: core.unary_count].max())
-    contradicted = (
-        gap > first.error + second.error or second.log_z - first.log_z > first.log_z_error + second.log_z_error
-    )
-    if second.error < first.error / TUNING.own_margin or (contradicted and second.error < 1):
+    wrong_log_z = abs(second.log_z - first.log_z) > first.log_z_error + second.log_z_error
+    contradicted = second.error < 1 and (gap > first.error + second.error or wrong_log_z)
+    if second.error < first.error or contradicted:
         return fitted
-    return deleted
+    first = replace(first, error=max(first.error, gap - second.error / TUNING.rank_doubt))
+    if second.log_z_error < first.log_z_error:
+        first = replace(first, log_z=second.log_z, log_z_error=second.log_z_error, floor=max(first.floor, second.floor))
+    return first, *deleted[1:]

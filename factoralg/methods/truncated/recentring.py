@@ -70,13 +70,17 @@ class Recentring:
         self.recentre(self.start(), checked=True)
         if not self._split_modes() and not (self.refit() and self._cross_check()):
             self._sample()
-        best, pool = self.best, self._pool
+        # Where an edge of the model is cut, its own correlation is lost to first order.
+        error, cut, pool = TUNING.own_doubt * self.best.error, math.sqrt(self.truncation.discarded.max()), self._pool
+        best = replace(self.best, error=error, entry_error=cut)
+        if not pool.worth and not self.is_plain and self.left > 0:
+            self._draw(self._centre)
         if pool.worth < TUNING.few_draws:
-            return best
+            return replace(best, floor=pool.log_z - TUNING.markov_margin) if pool.worth else best
         noise = TUNING.draws_cover / math.sqrt(pool.worth)
         gap = abs(best.log_z - pool.log_z)
         log_z_error = gap + noise if gap > noise else min(best.log_z_error, gap + noise)
-        return replace(best, log_z_error=log_z_error, floor=pool.log_z - noise)
+        return replace(best, log_z_error=max(log_z_error, error), floor=pool.log_z - noise)
 
     def aim(self) -> None:
         """Leave on the tape the pass that is best to draw from."""

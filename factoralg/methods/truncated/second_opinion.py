@@ -1,11 +1,12 @@
 """Checks a truncated answer by population annealing, which shares no assumption with it, and keeps the better one."""
 
 import math
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 import numpy as np
 
-from factoralg.engines.local.population import ISLANDS, Population, population_bytes
+from factoralg.engines.local.population import ISLANDS, Population, population_bytes, sweep_work
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate
@@ -15,19 +16,27 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import FREE_BYTES, Limits
 
 
-def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Estimate, int]:
-    """A small population, and a larger one if that leaves a doubt. Also returns the bytes that they took."""
-    rng, images, peak, found = np.random.default_rng(0), symmetries(core), 0, first  # a model always gets one answer
-    if images:
-        found = first = _all_modes(core, first, images)
-    for share, steps, per_length in TUNING.opinions:
-        replicas = int(np.clip(share * 2.0**tau, TUNING.least_replicas * share, TUNING.most_replicas * share))
+def opinions(core: Core, tau: int, limits: Limits, sizes: Sequence[tuple[float, int, float]]) -> Iterator[Population]:
+    rng = np.random.default_rng(0)  # the same model always gets the same answer
+    for share, steps, per_length in sizes:
+        # Many states or dense couplings make a sweep dear, and the work must stay in proportion to n · 2^τ.
+        share *= min(1.0, TUNING.sweep_work * len(core.variables) / sweep_work(core))
+        replicas = max(
+            2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), TUNING.least_replicas, TUNING.most_replicas))
+        )
         while replicas > 2 * ISLANDS and population_bytes(core, replicas) - FREE_BYTES > limits.memory:
             replicas //= 2
-        if (needed := population_bytes(core, replicas) - FREE_BYTES) > limits.memory:
-            break
-        peak = max(peak, needed)
-        if (measured := Population.annealed(core, replicas, steps, per_length, rng, limits).measured()) is None:
+        if population_bytes(core, replicas) - FREE_BYTES <= limits.memory:
+            yield Population.annealed(core, replicas, steps, per_length, rng, limits)
+
+
+def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Estimate, int]:
+    """A small population, and a larger one if that leaves a doubt. Also returns the bytes that they took."""
+    images, peak = symmetries(core), 0
+    found = first = _all_modes(core, first, images) if images else first
+    for population in opinions(core, tau, limits, TUNING.opinions):
+        peak = population_bytes(core, population.weights.size) - FREE_BYTES
+        if (measured := population.measured()) is None:
             break
         second, noise = measured
         second = replace(second, beliefs=orbit_means(second.beliefs, images))
@@ -52,8 +61,8 @@ def _all_modes(core: Core, found: Estimate, images: list[Array]) -> Estimate:
 def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tuple[Estimate, bool]:
     """The answer that the two support, and whether more replicas would be wasted."""
     count, gap = core.unary_count, second.log_z - first.log_z
-    if first.floor > second.log_z + second.log_z_error:  # our own draws have found weight that annealing missed
-        return first, first.error < TUNING.hopeless_error or second.log_z_error > TUNING.sound_log_z
+    if first.floor > second.log_z + min(second.log_z_error, TUNING.sound_log_z):  # annealing has missed weight
+        return first, first.error < TUNING.hopeless_error or first.floor > second.log_z + TUNING.hopeless_log_z
     gaps, noise = np.abs(first.beliefs - second.beliefs)[:count], noise[:count]
     noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
     # How far the gaps exceed the noise: at one state, or at all of them together.
@@ -70,8 +79,13 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
     sound = second.log_z_error < TUNING.sound_log_z or gap > second.log_z_error
     found = replace(first, error=error, log_z_error=log_z_error)
     if sound and second.error < error / (1 if refuted else TUNING.own_margin):
-        found = replace(found, beliefs=second.beliefs, error=second.error, change=second.change)
+        found = replace(
+            found, beliefs=second.beliefs, error=second.error, entry_error=second.entry_error, change=second.change
+        )
     if sound and second.log_z_error < log_z_error:
         found = replace(found, log_z=second.log_z, log_z_error=second.log_z_error)
-    kept = found.beliefs is first.beliefs and found.log_z == first.log_z and not refuted
-    return found, (kept and error < second.error) or second.log_z_error > TUNING.hopeless_log_z
+    kept = found.beliefs is first.beliefs and not refuted
+    good = (kept and error < second.error) or (
+        found.error < TUNING.good_error and found.log_z_error < TUNING.good_log_z
+    )
+    return found, good or second.log_z_error > TUNING.hopeless_log_z

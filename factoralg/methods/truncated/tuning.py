@@ -56,9 +56,11 @@ class Tuning:
 
     log_z_discarded: float = 0.5  # log Z is off by at most about this share of all the squared error that was cut
     log_z_marginals: float = 2.0  # and by this multiple of a marginal's error
+    own_doubt: float = 1.5  # makes the error of edge deletion cover at small widths too
+    markov_margin: float = 3.0  # however few the draws, their Z exceeds e^3 times the truth once in twenty at most
     draws_cover: float = 3.0  # standard errors of the draws' log Z
 
-    most_sites: float = 8.0  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
+    most_sites: float = 6.0  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
     least_rank: int = 5  # and so does a train of lower rank
     first_rank: int = 30  # up to here a pass costs little more than Python's overhead, so none starts lower
     rank_ratio: float = 0.6  # between two ranks: near enough to be alike, far enough to differ
@@ -71,8 +73,11 @@ class Tuning:
 
     # For each population: its replicas over 2^τ, its least steps, and its steps for each unit of the path's length.
     opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
-    least_replicas: int = 1 << 10  # in place of 2^τ, because smaller populations check nothing
+    least_replicas: int = 1 << 9  # in place of 2^τ, because smaller populations check nothing
     most_replicas: int = 1 << 15  # and larger ones no longer fit the cache
+    sweep_work: float = 20.0  # nanoseconds for each variable and replica, beyond which there are fewer replicas
+    good_error: float = 0.02  # a larger population would gain little on this error
+    good_log_z: float = 0.1  # together with this one of log Z
     outlier: float = 5.0  # standard errors that one of thousands of marginals does not reach by chance
     excess_variance: float = 4.0  # nor all of them together this multiple of their variance, though they move as one
     sound_log_z: float = 0.6  # populations that agree on log Z within this have found the same modes

@@ -1,0 +1,156 @@
+"""Means of sums of tables that are no part of the model, with their errors.
+
+A method that cuts edges would cut such a table first, as it has no weight. So a few tables are found by conditioning
+on all their variables but one, and many by beliefs that are sharp or else by a population of draws.
+"""
+
+from __future__ import annotations
+
+import math
+from collections import defaultdict
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered, with_scopes
+from factoralg.engines.local.population import COVER, ISLANDS
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.errors import ImpossibleEvidence, InvalidInput
+from factoralg.network.runs import expected, log_sum, reduce_runs, spread
+from factoralg.network.shape import Network, Shape
+from factoralg.queries.options import Question
+from factoralg.results import EXACT, Inference, Number, Samples, judged
+from factoralg.runtime.jit import Array
+
+# Conditioning is used while it takes at most this many runs.
+MAX_RUNS = 32
+# Beliefs that are this sharp beat any population that we would draw.
+SHARP = 1e-3
+
+
+@dataclass(frozen=True, eq=False)
+class Tables:
+    """Probabilities of the entries of some tables, and the largest error of one."""
+
+    shape: Shape
+    probabilities: Array
+    error: float
+    exact: bool
+
+    def mean(self, values: Array) -> Number:
+        low, high = extremes(Network(self.shape, values))
+        finite = np.where(values > -np.inf, values, 0)
+        centres = spread(reduce_runs(np.add, self.probabilities * finite, self.shape.offsets), self.shape.offsets)
+        error = self.error * float(np.abs(finite - centres) @ (self.probabilities > 0))
+        return judged(expected(self.probabilities, values), error, low, high, exact=self.exact)
+
+
+def extremes(tables: Network) -> tuple[float, float]:
+    low, high = (float(reduce_runs(end, tables.logs, tables.shape.offsets).sum()) for end in (np.minimum, np.maximum))
+    return low, high
+
+
+def believed(result: Inference, shape: Shape) -> Tables:
+    """From a run on a model whose last factors have this shape."""
+    if (factors := result.factor_marginals) is None:
+        raise InvalidInput(f"{type(result.method).__name__} gives the marginals of single variables only.")
+    own = factors.flat[len(factors.flat) - shape.offsets[-1] :]
+    return Tables(shape, own, 1.0 if factors.error is None else factors.error, result.kind == EXACT)
+
+
+def cuts(question: Question, model: Model) -> bool:
+    return hasattr(question.method, "is_exact_on") and not question.method.is_exact_on(model)
+
+
+def is_local(model: Model, shape: Shape) -> bool:
+    """Whether some factor of the model holds all the free variables of each table."""
+    core, holders = lowered(model).core, defaultdict(set)
+    for factor, v in zip(core.shape.slot_factors.tolist(), core.variables[core.shape.members].tolist()):
+        holders[v].add(factor)
+    homes = ([holders[v] for v in scope if v in holders] for scope in shape.scopes())
+    return all(set.intersection(*sets) for sets in homes if sets)
+
+
+def conditioned(question: Question, shape: Shape) -> Tables | None:
+    """None if it would take too many runs. Tables that share all their variables but the last share their runs."""
+    model, source, groups = question.model, lowered(question.model), defaultdict[tuple[int, ...], list](list)
+    for table, scope in enumerate(shape.scopes()):
+        groups[scope[:-1]] += [(table, scope[-1])] if scope else []
+    if sum(math.prod(source.cards[list(given)].tolist()) for given in groups) > MAX_RUNS:
+        return None
+    probabilities, error, exact = np.ones(shape.offsets[-1]), 0.0, True
+    for given, tables in ((given, tables) for given, tables in groups.items() if tables):
+        runs = []
+        for states in np.ndindex(*source.cards[list(given)]):
+            evidence = {model.variables[v]: source.labels_at(v)[s] for v, s in zip(given, states)}
+            runs.append(question.attempt(model.condition(evidence)))
+        if not any(runs):
+            raise ImpossibleEvidence
+        logs = np.array([(run.log_z, run.log_z_error, run.error) if run else (-np.inf, 0, 0) for run in runs]).T
+        shares, slack = np.exp(logs[0] - log_sum(logs[0])), np.minimum(logs[1], 100)
+        # A share is largest when its own log Z is too low and all the others are too high.
+        raised, others = shares * np.exp(slack), shares @ np.exp(-slack) - shares * np.exp(-slack)
+        moves = raised / (raised + np.maximum(others, 1e-300)) - shares
+        error = max(error, float(moves.sum() + (shares * logs[2]).max()))
+        exact = exact and all(run.kind == EXACT for run in runs if run)
+        for table, v in tables:
+            rows = [run.marginals[model.variables[v]] if run else np.zeros(source.cards[v]) for run in runs]
+            probabilities[shape.offsets[table] : shape.offsets[table + 1]] = (shares[:, None] * rows).ravel()
+    return Tables(shape, probabilities, min(error, 1.0), exact)
+
+
+def population(question: Question) -> Samples | None:
+    draws = (
+        question.method.population(question.model, question.limits) if hasattr(question.method, "population") else None
+    )
+    return draws if draws is not None and draws.effective_size else None
+
+
+def drawn_mean(draws: Samples, values: Array) -> tuple[float, float]:
+    """The weighted mean of a value for each draw, and its error from the scatter of the independent blocks."""
+    weights = draws.weights
+    mean, shares = expected(weights, values), weights.reshape(ISLANDS, -1).sum(axis=1)
+    parts = (weights * np.where(weights > 0, values - mean, 0)).reshape(ISLANDS, -1).sum(axis=1)
+    if (crowding := shares @ shares) > 0.5 or not math.isfinite(mean):
+        return mean, math.inf
+    unseen = float(np.abs(values[weights > 0] - mean).max()) / len(draws)
+    return mean, COVER * (math.sqrt(parts @ parts / (1 - crowding)) + unseen)
+
+
+def values_at(draws: Samples, tables: Network) -> Array:
+    return log_weights(tables, np.ascontiguousarray(draws.indices.T, np.int32))
+
+
+def mean_of(question: Question, tables: Network) -> Number:
+    model, shape = question.model, tables.shape
+    extended = with_scopes(model, shape)
+    if not cuts(question, extended):
+        return believed(question.infer(extended), shape).mean(tables.logs)
+    if found := conditioned(question, shape):
+        return found.mean(tables.logs)
+    answers = []
+    if is_local(model, shape):
+        found = believed(question.infer(extended), shape)
+        answers.append(found.mean(tables.logs))
+        if found.error < SHARP:
+            return answers[0]
+    if (draws := population(question)) is not None:
+        value, error = drawn_mean(draws, values_at(draws, tables))
+        answers.append(judged(value, error + 1 / len(draws), *extremes(tables), exact=False))
+    if not answers:
+        return replace(believed(question.infer(extended), shape), error=1.0).mean(tables.logs)
+    return min(answers, key=lambda answer: answer.error)
+
+
+def joint_of(question: Question, shape: Shape) -> Tables:
+    extended = with_scopes(question.model, shape)
+    if not cuts(question, extended):
+        return believed(question.infer(extended), shape)
+    if found := conditioned(question, shape):
+        return found
+    if (draws := population(question)) is None:
+        return replace(believed(question.infer(extended), shape), error=1.0)
+    entries = shape.entries_at(draws.indices)[:, 0]
+    probabilities = np.bincount(entries, draws.weights, shape.offsets[-1])
+    error = max(drawn_mean(draws, 1.0 * (entries == entry))[1] for entry in np.argsort(probabilities)[-MAX_RUNS:])
+    return Tables(shape, probabilities, min(error + 1 / len(draws), 1.0), False)
