@@ -62,4 +62,10 @@ from .queries.probabilities import (
     probability as probability,
     probability_bounds as probability_bounds,
 )
-from .queries.states import k_best as k_best, most_probable as most_probable, sample as sample
+from .queries.states import (
+    density_of_states as density_of_states,
+    k_best as k_best,
+    most_probable as most_probable,
+    optimal_states as optimal_states,
+    sample as sample,
+)

@@ -12,7 +12,7 @@ from factoralg.cli.terminal import by_name, note, print_csv, print_json, watched
 from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
 from factoralg.planning.plan import format_count
-from factoralg.runtime.limits import format_bytes
+from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.text import as_columns, as_text
 
 app = Typer(
@@ -194,11 +194,14 @@ def most_probable(
     over: Annotated[
         list[str] | None, Option("--over", help="Maximise over this variable, repeated; sum the rest.")
     ] = None,
+    query: Annotated[Path | None, Option("--query", help="A UAI query file: the variables to maximise over.")] = None,
     tau: arg.Tau = None,
     seconds: arg.Seconds = None,
     method: arg.Method = None,
     json: arg.Json = False,
-    format: Annotated[str, Option("--format", help="table, json, or the UAI competitions' MAP or MPE.")] = "table",
+    format: Annotated[
+        str, Option("--format", help="table, json, or the UAI competitions' MAP, MPE or MMAP.")
+    ] = "table",
     maximize: arg.Maximize = False,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
@@ -206,24 +209,29 @@ def most_probable(
     no_time_limit: arg.NoTimeLimit = False,
 ) -> None:
     """The most probable state, and whether it is proven so."""
-    output, model = _output(format, json, "map", "mpe"), arg.model_in(file, evidence, given, maximize, memory)
-    if over and (best is not None or output in ("map", "mpe")):
-        raise InvalidInput("--over excludes --best and --format MAP.")
+    output, model = _output(format, json, "map", "mpe", "mmap"), arg.model_in(file, evidence, given, maximize, memory)
+    chosen = [arg.variable(model, text) for text in over] if over else None
+    if query is not None:
+        chosen = [*(chosen or ()), *uai.read_query(query, model, Limits.of(memory))]
+    if chosen is not None and (best is not None or output in ("map", "mpe")):
+        raise InvalidInput("--over and --query exclude --best and --format MAP. The format for them is MMAP.")
+    if chosen is None and output == "mmap":
+        raise InvalidInput("--format MMAP needs --query or --over.")
 
     def work() -> Any:
         if best is not None:
             return fa.k_best(model, best, **options)
-        return fa.most_probable(model, over=over and [arg.variable(model, text) for text in over], **options)
+        return fa.most_probable(model, over=chosen, **options)
 
     def show(answer: Any) -> None:
         states = answer if isinstance(answer, list) else [answer]
         if output == "json":
             records = [vars(one) | {"state": by_name(one.state.items())} for one in states]
             print_json(**(records[0] if best is None else {"states": records}))
-        elif output in ("map", "mpe"):
+        elif output != "table":
             if not states[0].optimal:
                 note("This state is not proven to be the best.")
-            print(uai.states_text(([model.states[n].index(s) for n, s in one.state.items()] for one in states), output))
+            print(uai.states_text(model, [one.state for one in states], output))
         else:
             facts = [
                 [key.replace("_", " "), *(str(getattr(one, key)) for one in states)]

@@ -2,15 +2,16 @@
 
 import math
 from array import array
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, table_model
 from factoralg.errors import warn
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
-from factoralg.network.shape import Shape
+from factoralg.network.shape import Name, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -96,8 +97,7 @@ def read_evidence(path: Path, model: Model, limits: Limits) -> Model:
         surplus = f": {left - 2 * count} are surplus, so correct the count or remove them" if left > 2 * count else ""
         several = " (a file with several samples of evidence must be split)" * (count > 1)
         raise tokens.error(f"{count} observed variables need {2 * count} numbers, but {left} follow{surplus}{several}")
-    numbered = all(type(name) is int for name in model.variables)
-    positions = lowered(model).index if numbered else {i: i for i in range(len(model.variables))}
+    positions = _positions(model)
     observed: dict[int, int] = {}
     for _ in range(count):
         if (variable := tokens.integer("an observed variable")) not in positions:
@@ -108,6 +108,25 @@ def read_evidence(path: Path, model: Model, limits: Limits) -> Model:
         if observed.setdefault(positions[variable], state) != state:
             raise tokens.error(f"variable {variable} is observed in two different states")
     return model.condition({model.variables[i]: lowered(model).labels_at(i)[state] for i, state in observed.items()})
+
+
+def _positions(model: Model) -> dict[int, int]:
+    """By the number that a file uses for each variable."""
+    numbered = all(type(name) is int for name in model.variables)
+    return lowered(model).index if numbered else {i: i for i in range(len(model.variables))}
+
+
+def read_query(path: Path, model: Model, limits: Limits) -> list[Name]:
+    """A count, then that many variables."""
+    tokens, positions, names = Tokens(path, limits), _positions(model), dict[Name, None]()
+    for _ in range(count := tokens.integer("the number of query variables", 0, len(positions))):
+        if (variable := tokens.integer("a query variable")) not in positions:
+            raise tokens.error(f"variable {variable} is out of range: the model has {len(positions)} variables")
+        if model.variables[positions[variable]] in names:
+            raise tokens.error(f"variable {variable} is listed twice")
+        names[model.variables[positions[variable]]] = None
+    tokens.finish(f"the {count} query variables")
+    return list(names)
 
 
 def model_lines(shape: Shape, values: Array) -> Iterator[str]:
@@ -126,7 +145,11 @@ def partition_text(log_z: float) -> str:
     return f"PR\n{log_z / math.log(10)!r}"
 
 
-def states_text(states: Iterable[list[int]], task: str) -> str:
+def states_text(model: Model, states: Sequence[Mapping[Name, Any]], task: str) -> str:
     """The 2014 competition calls the task MPE, and puts a mark between successive answers."""
-    rows = [joined([len(indices), *indices]) for indices in states]
+    indices = [[model.states[name].index(label) for name, label in state.items()] for state in states]
+    if task == "mmap":
+        numbers = {model.variables[i]: number for number, i in _positions(model).items()}
+        return f"MMAP\n{joined([len(states[0]), *map(joined, zip(map(numbers.get, states[0]), indices[0]))])}"
+    rows = [joined([len(row), *row]) for row in indices]
     return "MPE\n" + "\n-BEGIN-\n".join(rows) if task == "mpe" else "\n".join(f"MAP\n{row}" for row in rows)

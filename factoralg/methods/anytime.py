@@ -2,19 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered
+from factoralg.engines.local.fusion import Fusion
+from factoralg.engines.local.search import tamed
 from factoralg.errors import TooExpensive, require_range
+from factoralg.methods.exact import ranked_states
 from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.method import Truncated
+from factoralg.methods.truncated.tuning import TUNING
 from factoralg.planning.search import SECOND, search
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
@@ -22,6 +29,16 @@ from factoralg.runtime.progress import offer, until
 
 Answer = TypeVar("Answer")
 _FIRST_TAU = 4
+# Annealing the tree seldom makes an exact run this many times cheaper.
+_OUT_OF_REACH = 1000
+# Of the time for a best state, what goes to the bound and to proofs.
+_BOUNDING_SHARE = 0.25
+# Nanoseconds for each link that a search for states needs before it can gain anything.
+_SEARCH_LINK = 1000
+# Marginal MAP sums out small tables first, which leaves the easier search, and then larger ones.
+_SUMMED_BITS = 5, 9
+# Each of those gets this share of the time. The rest goes to exact neighbourhoods, of a width that takes milliseconds.
+_RELAXING_SHARE, _POLISHING_TAU = 0.2, 19
 # A wider run is believed unless it states this many times the error of a narrower one.
 _TRUST = 3
 
@@ -53,7 +70,44 @@ class Anytime:
             best = max(new, old, key=lambda found: (found.optimal, found.log_weight))
             return replace(best, upper_bound=max(min(old.upper_bound, new.upper_bound), best.log_weight))
 
-        return self._improve(model, limits, lambda method: method.most_probable(model, limits), better)
+        def ask(method: Any) -> MostProbable:
+            return method.most_probable(model, limits)
+
+        end, core = time.monotonic() + self.seconds, lowered(model).core
+        if core.links * _SEARCH_LINK > SECOND * self.seconds:
+            return self._improve(model, limits, ask, better)
+        # Where an exact run is out of reach, wider passes mostly tighten the bound, and a search finds better states.
+        hopeless = search(core.shape, tau=_FIRST_TAU).cost > _OUT_OF_REACH * SECOND * self.seconds
+        best = Anytime(self.seconds * (_BOUNDING_SHARE if hopeless else 1))._improve(model, limits, ask, better)
+        if best.optimal or time.monotonic() > end:
+            return best
+        source = lowered(model)
+        indices = np.array([source.labels_at(i).index(label) for i, label in enumerate(best.state.values())])
+        fusion = Fusion(tamed(core), core.own_state(indices), limits)
+        with until(end), suppress(TooExpensive):
+            fusion.search()
+        return better(best, MostProbable.of(model, fusion.state, best.upper_bound))
+
+    def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
+        end = time.monotonic() + self.seconds
+        with until(end - self.seconds * (1 - _BOUNDING_SHARE)), suppress(TooExpensive):
+            return ranked_states.marginal_best(model, positions, Exact(max_seconds=self.seconds / 4), limits, None)
+
+        def weigh(given: Model) -> float:
+            with suppress(TooExpensive):
+                return Exact(max_seconds=self.seconds / 4).log_partition(given, limits)
+            return Anytime(self.seconds / 15).bounds(given, limits).lower
+
+        found, share = MarginalSearch(model, positions, weigh), Anytime(self.seconds * _RELAXING_SHARE)
+        found.relax(_SUMMED_BITS[0], partial(share.most_probable, limits=limits))
+        with until(end), suppress(TooExpensive):
+            for bits in _SUMMED_BITS[1:]:
+                if not found.optimal:
+                    found.relax(bits, partial(share.most_probable, limits=limits))
+            if not found.optimal:
+                found.consider_likeliest(Truncated(2 * _FIRST_TAU, passes=TUNING.few_passes).infer(model, limits))
+            found.polish(itertools.count(), _POLISHING_TAU, limits)
+        return found.answer()
 
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         # Choosing a run by its own weights would bias the estimate of Z, so the last one always wins.
@@ -67,7 +121,7 @@ class Anytime:
         if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
             with suppress(TooExpensive):
                 return ask(Exact(_strategy=strategy))
-        best = ask(Truncated(tau, passes=6, _strategy=strategy, _hurried=True))
+        best = ask(Truncated(tau, passes=TUNING.few_passes, _strategy=strategy, _hurried=True))
         offer(best)
         spent, tried = 0.0, math.inf
         with until(end), suppress(TooExpensive):

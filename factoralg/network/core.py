@@ -88,6 +88,12 @@ class Core(Network):
     def entry_marginals(self, beliefs: Array) -> Array:
         return np.append(beliefs, 0.0)[self.entry_targets]
 
+    def own_state(self, state: Array) -> Array:
+        """The reverse of `source_state`, for a state that is left."""
+        return (
+            self.state_targets[(self.source.state_starts[:-1] + state)[self.variables]] - self.shape.state_starts[:-1]
+        )
+
     def source_state(self, state: Array) -> Array:
         """A state of ours, or rows of them, in the source's variables and numbering."""
         starts = self.source.state_starts

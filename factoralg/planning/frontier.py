@@ -21,7 +21,7 @@ from factoralg.runtime.threads import cached
 # An operation reaches at most this many sites with its own table, so a bond carries one variable's state.
 _SITES = 3
 # A plane lattice needs this many sites for each variable, and no other sweep is then worth a look.
-_PLANAR = 2.3
+_PLANAR = 2.8
 
 
 class Operation(NamedTuple):
@@ -39,7 +39,7 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Sweep:
-    """For a core. `length` is the most sites at one time, and `work` the number of slots in all operations."""
+    """For a core. `length` is the most sites at one time, and `work` about the number that all operations touch."""
 
     shape: Shape
     order: Array
@@ -62,7 +62,9 @@ class Sweep:
                 for u in itertools.chain.from_iterable(scopes[factor] for factor in group):
                     left[u] -= 1
                 operations.append(_placed(sites, v if number == 0 else -1, scope, group, left, previous))
-                length, work = max(length, len(sites)), work + len(operations[-1].slots)
+                # On its way from the operation before, the train's centre passes each site at about half the cost.
+                way = abs(operations[-1].low - operations[max(len(operations) - 2, 0)].low)
+                length, work = max(length, len(sites)), work + len(operations[-1].slots) + max(way - 1, 0) // 2
             if work > most_work:
                 return None
             previous = v

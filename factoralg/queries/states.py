@@ -7,14 +7,16 @@ from collections.abc import Iterable
 from typing import Any, Unpack
 
 from factoralg.algebra.model import Model, lowered
-from factoralg.errors import InvalidInput, TooExpensive, require_count
+from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive, require_count
 from factoralg.methods.exact import ranked_states
+from factoralg.methods.exact.density import counts_by_energy
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.protocol import pinned, verb
+from factoralg.methods.protocol import verb
 from factoralg.network.shape import Name
 from factoralg.queries.options import Options, Question
 from factoralg.results import MostProbable, Samples
 from factoralg.runtime.seeds import generator
+from factoralg.text import BriefDict, BriefList
 
 
 def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
@@ -24,28 +26,62 @@ def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
 
 
 def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options: Unpack[Options]) -> MostProbable:
-    """The state of largest weight. With `over`, the best state of those variables when the rest are summed out."""
+    """The state of largest weight. With `over`, the best state of those variables when the rest are summed out.
+
+    Its `log_weight` is then that sum or, where it is itself too wide for `tau=` or `seconds=`, a lower bound on it.
+    """
     question = Question.of(model, **options)
     if over is None:
         best = verb(question.method, "most_probable")(question.model, question.limits)
-        if best.log_weight == -math.inf:
-            raise TooExpensive(
-                "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
-            )
-        return best
-    method, tau = _exact_only(question, "Marginal MAP")
-    return ranked_states.marginal_best(question.model, lowered(model).positions(over), method, question.limits, tau)
+    elif hasattr(question.method, "marginal_best"):
+        best = question.method.marginal_best(question.model, lowered(model).positions(over), question.limits)
+    else:
+        method, tau = _exact_only(question, "With this method, marginal MAP")
+        best = ranked_states.marginal_best(question.model, lowered(model).positions(over), method, question.limits, tau)
+    if best.log_weight == -math.inf:
+        raise TooExpensive(
+            "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
+        )
+    return best
 
 
 def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostProbable]:
     """The `count` states of largest weight, best first; fewer if fewer are possible."""
     require_count("The number of states", count)
     question = Question.of(model, **options)
-    method, tau = _exact_only(question, "k_best")
-    method = pinned(method, question.model)
+    return ranked_states.k_best(question.model, count, _within_width(question, "k_best"), question.limits)
+
+
+def _within_width(question: Question, what: str) -> Exact:
+    method, tau = _exact_only(question, what)
+    method = method.pinned(question.model)
     if tau is not None and (width := method.strategy(question.model).width) > tau:
-        raise TooExpensive(f"k_best is exact only, and needs tau={width} here.", width, tau=width)
-    return ranked_states.k_best(question.model, count, method, question.limits)
+        raise TooExpensive(f"{what} is exact only, and needs tau={width} here.", width, tau=width)
+    return method
+
+
+def optimal_states(model: Model, *, limit: int = 1000, **options: Unpack[Options]) -> list[dict[Name, Any]]:
+    """The states of largest weight, at most `limit` of them. `density_of_states(model, lowest=1)` counts them all."""
+    require_count("limit", limit)
+    question = Question.of(model, **options)
+    method = _within_width(question, "optimal_states")
+    found = ranked_states.k_best(question.model, limit, method, question.limits, ties_only=True)
+    return BriefList(one.state for one in found if one.optimal)
+
+
+def density_of_states(model: Model, *, lowest: int | None = None, **options: Unpack[Options]) -> dict[Any, int]:
+    """The exact number of possible states at each energy, by rising energy; with `lowest`, at only so many energies.
+
+    The energy is that of `most_probable(model).energy`. Its values must lie on a common grid, as with ±1 couplings.
+    """
+    if lowest is not None:
+        require_count("lowest", lowest)
+    question = Question.of(model, **options)
+    method, tau = _exact_only(question, "density_of_states")
+    try:
+        return BriefDict(counts_by_energy(question.model, lowest, method, question.limits, tau))
+    except ImpossibleEvidence:
+        return {}
 
 
 def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Options]) -> Samples:

@@ -37,7 +37,7 @@ def watching(watcher: Watcher) -> Iterator[None]:
 @contextmanager
 def until(moment: float) -> Iterator[None]:
     """Abandon the block at its first report after this `time.monotonic()`."""
-    token = _deadline.set(moment)
+    token = _deadline.set(min(moment, _deadline.get()))
     try:
         yield
     except OutOfTime:

@@ -59,6 +59,9 @@ def test_evidence_beside_the_model_is_mentioned_and_not_used(run, tmp_path):
 
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_has_a_name(run, name):
+    if name == "chernoff":
+        assert "upper" in strict(run("bounds grid.json --json --method chernoff --tau 3"))
+        return
     question = "infer" if hasattr(method_class(name), "infer") else "map"
     found = strict(run(f"{question} grid.json --json --method {name}" + " --tau 3" * takes_tau(name)))
     assert len(found["marginals" if question == "infer" else "state"]) == 16

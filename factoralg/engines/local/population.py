@@ -131,7 +131,7 @@ class Population:
 
     def _sweep(self, shares: Array, tallies: Array) -> Array:
         (islands, size), cards = shares.shape, self.core.shape.cards
-        logs, gains, seeds = self._path.at(self.t), np.zeros(shares.shape), self._rng.integers(1 << 62, size=islands)
+        logs, gains, seeds = self._path.at(self.t), np.zeros(shares.shape), self._rng.integers(1 << 62, size=[islands])
 
         def work(part: slice) -> None:
             scratch = np.empty((2 * int(cards.max(initial=0)) + 2, size)), np.empty(size, np.uint32)

@@ -25,7 +25,7 @@ from factoralg.runtime.threads import load
 from factoralg.text import BriefDict, BriefList
 
 
-def k_best(model: Model, count: int, method: Exact, limits: Limits) -> list[MostProbable]:
+def k_best(model: Model, count: int, method: Exact, limits: Limits, *, ties_only: bool = False) -> list[MostProbable]:
     """Splits the states into cells whose best is known. A cell's max-marginals point to its second best."""
     core = lowered(model).core
     most = min(count, 2.0 ** min(np.log2(core.shape.cards).sum(), 60))
@@ -46,7 +46,9 @@ def k_best(model: Model, count: int, method: Exact, limits: Limits) -> list[Most
 
     states = [runner.states(core.logs, MAX)[1][0]]
     add_cell(np.zeros(len(owners), bool), states[0])
-    while cells and len(states) < count:
+    margin = weight_tolerance(core, states[0])
+    least = core.log_weight(states[0]) - 2 * margin if ties_only else -math.inf
+    while cells and len(states) < count and -cells[0][0] >= least:
         report("Ranking states", len(states) / count)
         _, _, forbidden, best, state = heapq.heappop(cells)
         chosen = np.arange(len(owners)) == state
@@ -55,7 +57,7 @@ def k_best(model: Model, count: int, method: Exact, limits: Limits) -> list[Most
         add_cell(inside, states[-1])
         add_cell(forbidden | chosen, best)
     found = sorted((MostProbable.of(model, state, None) for state in states), key=lambda one: -one.log_weight)
-    top, margin = found[0].log_weight, weight_tolerance(core, states[0])
+    top = found[0].log_weight
     return BriefList(replace(one, upper_bound=top, optimal=top - one.log_weight <= margin) for one in found)
 
 
@@ -78,10 +80,10 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     for number in np.flatnonzero(chosen[originals]).tolist():
         borders[keys[number] // count] += (number,)
     tables = Shape.of(shape.cards[originals], [*borders.values(), ()])
-    if 64 * np.exp2(np.minimum(tables.bits, 100)).sum() > limits.memory:
+    if 64 * np.exp2(np.minimum(tables.bits, 100)).sum() > limits.memory or tables.bits.max() > (tau or math.inf):
         raise TooExpensive(
             f"Summing the other variables out leaves a table of 2^{tables.bits.max():.0f} entries, which does not fit "
-            f"in {format_bytes(limits.memory)}. Choose fewer variables, or all of them.",
+            f"in {format_bytes(limits.memory)}. Pass tau= or seconds= for a bounded answer.",
             math.ceil(tables.bits.max()),
         )
     whole = Shape(tables.cards, taken.starts, members).extended(tables).with_unaries_first()
@@ -95,10 +97,11 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     left = shape.select(np.flatnonzero(~inside)).extended(Shape(shape.cards, tables.starts, originals[tables.members]))
     left = Shape(shape.cards[chosen], left.starts, (np.cumsum(chosen) - 1)[left.members])
     strategies = [
-        method.strategy_over(model, part, core.variables[own]) for part, own in ((whole, originals), (left, chosen))
+        method.strategy_over(model, part, core.variables[own], tau)
+        for part, own in ((whole, originals), (left, chosen))
     ]
     if tau is not None and (width := max(strategy.width for strategy in strategies)) > tau:
-        raise TooExpensive(f"Marginal MAP is exact only, and needs tau={width} here.", width, tau=width)
+        raise TooExpensive(f"Exact marginal MAP needs tau={width} here.", width, tau=width)
     sums = method.runner_of(strategies[0], limits).beliefs(logs, LOG)[1][len(logs) - tables.offsets[-1] :]
     state = np.zeros(count, np.int64)
     logs = np.append(core.select(np.flatnonzero(~inside)).logs, sums)

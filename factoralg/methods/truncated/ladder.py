@@ -46,7 +46,7 @@ def climbed(core: Core, plans: list[TrainPlan], tau: int) -> tuple[Estimate, Tra
         log_z_error = judged.log_z_error + min(math.log(states), states * lopsided)
         floor = ran.log_z - log_z_error if judged.error < 1 else -math.inf
         found, last = (replace(judged, log_z_error=log_z_error, floor=floor), plan, done), ran
-        if judged.error < TUNING.rank_goal**tau or not ran.lost:
+        if judged.error < TUNING.rank_goal**tau or not ran.lost or (judged.error >= 1 and not images):
             break
     return found
 

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import KW_ONLY, dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -16,9 +18,11 @@ from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SQUARES
 from factoralg.engines.truncation.tape import INDEPENDENT
 from factoralg.engines.truncation.weighing import log_weights
-from factoralg.errors import InvalidInput, require_choice, require_count
+from factoralg.errors import InvalidInput, TooExpensive, require_choice, require_count
 from factoralg.methods.exact.junction_tree import Exact, core_names
+from factoralg.methods.exact.ranked_states import marginal_best
 from factoralg.methods.truncated.ladder import climbed, train_plans
+from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.recentring import Recentring
 from factoralg.methods.truncated.second_opinion import checked, opinions
 from factoralg.methods.truncated.state_search import bounded_best_state
@@ -159,6 +163,21 @@ class Truncated:
         if isinstance(run, Exact):
             return run.most_probable(model, limits)
         return MostProbable.of(model, *bounded_best_state(run, limits), run.core)
+
+    def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
+        with suppress(TooExpensive):
+            return marginal_best(model, positions, Exact(order=self.order), limits, self.tau)
+        inner = replace(self, order=None)
+        search = MarginalSearch(model, positions, partial(inner.least_log_z, limits=limits))
+        search.relax(min(self.tau, TUNING.summed_bits), partial(inner.most_probable, limits=limits))
+        if not search.optimal:
+            search.consider_likeliest(replace(self, passes=TUNING.few_passes).infer(model, limits))
+        search.polish(range(self.passes), self.tau, limits)
+        return search.answer()
+
+    def least_log_z(self, model: Model, limits: Limits) -> float:
+        run = self.pinned(model)
+        return run.log_partition(model, limits) if isinstance(run, Exact) else run.bounds(model, limits).lower
 
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         run = self.prepare(model, limits)

@@ -60,7 +60,10 @@ class Tuning:
     markov_margin: float = 3.0  # however few the draws, their Z exceeds e^3 times the truth once in twenty at most
     draws_cover: float = 3.0  # standard errors of the draws' log Z
 
-    most_sites: float = 6.0  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
+    few_passes: int = 6  # enough to recentre, for an answer that only has to be a start
+    summed_bits: int = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
+
+    most_sites: float = 6.5  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
     least_rank: int = 5  # and so does a train of lower rank
     first_rank: int = 30  # up to here a pass costs little more than Python's overhead, so none starts lower
     rank_ratio: float = 0.6  # between two ranks: near enough to be alike, far enough to differ

@@ -1,0 +1,85 @@
+"""The semiring that counts states by a whole-number energy, modulo several primes so that it stays in machine words."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.runtime.jit import Array, tight
+
+# Residues have 28 bits, so 127 products can be added before a sum must be reduced.
+_BITS, _SAFE_SUMS = 28, 127
+# The least energy of an entry that no state reaches.
+NONE = 1 << 60
+
+
+def moduli_for(bits: float) -> Array:
+    """Primes whose product exceeds 2^bits."""
+    odd, count = np.arange(3, 1 << _BITS // 2, 2), int(bits / (_BITS - 1)) + 1
+    primes = (n for n in range((1 << _BITS) - 1, 0, -2) if (n % odd).all())
+    return np.fromiter(primes, np.int64, count)
+
+
+def from_residues(residues: Array, moduli: Array) -> list[int]:
+    """Chinese remainders, of residues[prime, number]."""
+    whole = math.prod(moduli.tolist())
+    units = np.array([whole // p * pow(whole // p, -1, p) for p in moduli.tolist()], object)
+    return (units @ residues.astype(object) % whole).tolist()
+
+
+@dataclass(frozen=True, eq=False)
+class Counts:
+    """An entry has a row for each prime: its least energy, then the counts of at most `window` energies from there."""
+
+    moduli: Array
+    window: int
+
+    def leaves(self, energies: Array) -> Array:
+        return np.repeat(np.stack([energies, energies < NONE], axis=1)[:, None], len(self.moduli), axis=1)
+
+    def contract(self, x: Array, y: Array, summed: tuple[int, ...]) -> Array:
+        shape = [max(pair) for pair in zip(x.shape[:-2], y.shape[:-2])]
+        kept, terms = [i for i in range(len(shape)) if i not in summed], math.prod(shape[i] for i in summed)
+        flats, places = [], []
+        for table in sorted((x, y), key=lambda table: table.shape[-1]):
+            flats.append(np.ascontiguousarray(table).reshape(-1, *table.shape[-2:]))
+            own = np.arange(len(flats[-1])).reshape(table.shape[:-2])
+            places.append(np.array(np.broadcast_to(own, shape).transpose(*kept, *summed).reshape(-1, terms), order="C"))
+        energies = np.minimum(flats[0][places[0], 0, 0] + flats[1][places[1], 0, 0], NONE)
+        least = energies.min(axis=1, keepdims=True)
+        shifts = np.where(energies < NONE, energies - least, self.window)
+        length = min(
+            self.window, int(shifts.max(initial=0, where=shifts < self.window)) + x.shape[-1] + y.shape[-1] - 3
+        )
+        made = np.zeros((len(least), len(self.moduli), 1 + length), np.int64)
+        made[:, :, 0] = least
+        _convolve.sized(made.size * terms * flats[0].shape[-1])(*flats, *places, shifts, self.moduli, made)
+        used = 1 + int(np.flatnonzero(np.append(True, made[:, :, 1:].any(axis=(0, 1))))[-1])
+        return made[:, :, : max(used, 2)].reshape(
+            *(1 if i in summed else k for i, k in enumerate(shape)), len(self.moduli), -1
+        )
+
+
+@tight
+def _convolve(
+    shorts: Array, longs: Array, firsts: Array, seconds: Array, shifts: Array, moduli: Array, made: Array
+) -> None:
+    for entry in range(len(made)):
+        for prime in range(len(moduli)):
+            total, modulus, added = made[entry, prime, 1:], moduli[prime], 0
+            for term in range(firsts.shape[1]):
+                short, long = shorts[firsts[entry, term], prime, 1:], longs[seconds[entry, term], prime, 1:]
+                for k in range(min(len(short), len(total) - shifts[entry, term])):
+                    count, part = short[k], total[shifts[entry, term] + k :]
+                    for i in range(min(len(long), len(part)) if count else 0):
+                        part[i] += count * long[i]
+                    added += count != 0
+                    if added == _SAFE_SUMS:
+                        added = 0
+                        for i in range(len(total)):
+                            total[i] %= modulus
+            for i in range(len(total)):
+                if total[i] >= modulus:
+                    total[i] %= modulus

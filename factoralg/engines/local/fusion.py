@@ -1,0 +1,156 @@
+"""A search for good states at any width: fast annealing, with each result fused exactly into the best so far."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from contextlib import suppress
+
+import numpy as np
+
+from factoralg.engines.contraction.runner import best_of
+from factoralg.engines.local.constraints import satisfying_state
+from factoralg.engines.local.search import spans
+from factoralg.engines.local.sweeps import STRIDE, uniform
+from factoralg.errors import ImpossibleEvidence
+from factoralg.network.core import Core
+from factoralg.network.runs import ranges, reduce_runs, spread
+from factoralg.network.shape import Network, Shape
+from factoralg.planning.elimination import Graph
+from factoralg.planning.orders import min_fill
+from factoralg.planning.search import Strategy
+from factoralg.planning.subgraphs import narrow_block
+from factoralg.runtime.jit import Array, fused
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+
+# Proposals for each state in the first anneal. Later ones get longer, to this multiple at most, in case short ones fail.
+_FIRST_SWEEPS, _MOST_GROWTH = 60, 40
+# Proposals between looks at the clock.
+_STRETCH = 500_000
+# Blocks of this width take about as long to solve as to set up.
+_BLOCK_TAU = 11
+# After this many anneals without a gain the search starts afresh, and fuses what it finds with its best.
+_PATIENCE = 25
+
+
+@fused
+def _metropolis(
+    layout: tuple, logs: Array, state: Array, entries: Array, fields: Array, betas: Array, seed: int
+) -> None:
+    """`fields` has each state's log weight given the rest. It is kept current, so a refused move costs one lookup."""
+    starts, members, strides, state_starts, use_starts, uses, slot_factors = layout
+    counter = np.uint64(seed)
+    for beta in betas:
+        for v in range(len(state)):
+            first, old = state_starts[v], state[v]
+            counter += STRIDE
+            turn = uniform(counter) * (state_starts[v + 1] - first - 1)
+            new = int(turn) + (int(turn) >= old)
+            gain = beta * (fields[first + new] - fields[first + old])
+            if gain < -16 or turn - int(turn) > 0.9 * math.exp(min(gain, 0.0)):  # never certain, or ties cycle
+                continue
+            state[v] = new
+            for use in range(use_starts[v], use_starts[v + 1]):
+                factor, move = slot_factors[uses[use]], (new - old) * strides[uses[use]]
+                for slot in range(starts[factor], starts[factor + 1]):
+                    u = members[slot]
+                    at = entries[factor] - state[u] * strides[slot]
+                    for s in range(state_starts[u], state_starts[u + 1] if u != v else 0):
+                        fields[s] += logs[at + move] - logs[at]
+                        at += strides[slot]
+                entries[factor] += move
+
+
+class Fusion:
+    """Hard zeros count as very bad while annealing. `state` is the best found, by the true weights."""
+
+    def __init__(self, core: Core, state: Array, limits: Limits) -> None:
+        self.core, self.state, self._limits, self._rng = core, state, limits, np.random.default_rng(0)
+        shape = core.shape
+        self._layout = shape.starts, shape.members, shape.strides, shape.state_starts, *shape.slots_by_variable
+        self._losses = spread(reduce_runs(np.maximum, core.logs, shape.offsets), shape.offsets) - core.logs
+        self._soft = Network(shape, -np.minimum(self._losses, 1 + 4 * spans(core).max()))
+        # Weights may differ on several scales at once, as where constraints are large penalties.
+        losses = -self._soft.logs[self._soft.logs < -1e-9]
+        self._scales = np.quantile(losses, [0.5, 0.9, 0.5, 0.02, 0.2]) if len(losses) else np.ones(1)
+        own = self._losses[: core.unary_count]
+        if len(own := own[own > 1e-9]):
+            self._scales = np.append(self._scales, np.quantile(own, [0.5, 0.2]))
+
+    def search(self) -> None:
+        """Goes on until the deadline."""
+        current, idle, rng = self.state, 0, self._rng
+        for turn in itertools.count():
+            scale = self._scales[turn % len(self._scales)]
+            sweeps = _FIRST_SWEEPS * min(1 + turn / 4, _MOST_GROWTH) * self.core.unary_count / len(current)
+            start = self._without_penalties(scale) if turn % 5 == 3 else None
+            betas = np.geomspace(rng.uniform(0.4, 2.5), 12, int(sweeps)) / scale
+            betas = np.append(betas, np.geomspace(betas[-1], 30 / self._scales.min(), len(betas) // 8))
+            other = self._annealed(current if start is None else start, betas)
+            better = other if idle > _PATIENCE else self._around(self._fused(current, other))
+            gained = self._soft.log_weight(better) > self._soft.log_weight(current) + 1e-9
+            current, idle = better, 0 if gained or idle > _PATIENCE else idle + 1
+            if gained or idle == _PATIENCE:
+                self.state = max(self._fused(self.state, current), self.state, key=self.core.log_weight)
+
+    def _annealed(self, state: Array, betas: Array) -> Array:
+        shape, logs, state = self.core.shape, self._soft.logs, state.astype(np.int64)
+        entries, cards = shape.entries_at(state), shape.cards[shape.members]
+        firsts = entries[shape.slot_factors] - state[shape.members] * shape.strides
+        places = np.repeat(firsts, cards) + ranges(0 * cards, cards) * np.repeat(shape.strides, cards)
+        fields, layout = np.bincount(shape.slot_states, logs[places]), (*self._layout, shape.slot_factors)
+        for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(shape.members) // _STRETCH // 4)):
+            report("Annealing", 0.0)
+            _metropolis.compiled(layout, logs, state, entries, fields, part, int(self._rng.integers(1 << 62)))
+        return state
+
+    def _without_penalties(self, scale: float) -> Array | None:
+        """Single moves cannot cross tight constraints, so a start that avoids all large losses is sought by search."""
+        hard = Network(self.core.shape, np.where(self._losses > max(scale, self._scales.max() / 2), -np.inf, 0))
+        preference = (
+            self._rng.gumbel(0, self._scales.min(), self.core.unary_count) - self._losses[: self.core.unary_count]
+        )
+        with suppress(ImpossibleEvidence):
+            return satisfying_state(hard, preference, 1.0, int(self._rng.integers(1, 1 << 30)))
+        return None
+
+    def _fused(self, first: Array, second: Array) -> Array:
+        """The best state that takes each variable from one of the two, as far as the width allows."""
+        worse, better = sorted((first, second), key=self._soft.log_weight)
+        return self._best_of_two(better, worse)
+
+    def _around(self, state: Array) -> Array:
+        """The same with a state in which half the variables are changed at random."""
+        cards, other = self.core.shape.cards, state.copy()
+        moved = self._rng.random(len(state)) < 0.5
+        other[moved] = ((state + self._rng.integers(1, cards)) % cards)[moved]
+        return self._best_of_two(state, other)
+
+    def _best_of_two(self, state: Array, other: Array) -> Array:
+        shape, differ = self.core.shape, np.flatnonzero(state != other)
+        report("Fusing", 0.0)
+        for trimmed in (False, True):
+            if not len(differ):
+                return state
+            numbers = np.full(len(state), -1)
+            numbers[differ] = np.arange(len(differ))
+            free = numbers[shape.members] >= 0
+            kept = shape.keeping(free)
+            factors = np.flatnonzero(kept.arities)
+            part = Shape(np.full(len(differ), 2), kept.starts, numbers[kept.members]).select(factors)
+            graph = Graph.of(part)
+            order = np.arange(len(differ)) if trimmed else min_fill(graph, 0, _BLOCK_TAU, 0)[0]
+            elimination = graph.eliminate(order)
+            if elimination.width <= _BLOCK_TAU:
+                break
+            differ = differ[narrow_block(graph, order, _BLOCK_TAU, self._rng.random(len(order)))]
+        slots, entries, choices = part.incidence
+        moves = ((other - state)[shape.members] * shape.strides)[free][slots] * choices
+        places = spread(shape.entries_at(state)[factors], part.offsets) + np.bincount(entries, moves).astype(np.int64)
+        taken = differ[
+            best_of(Network(part, self._soft.logs[places]), self._limits, Strategy(part, elimination))[1] > 0
+        ]
+        state = state.copy()
+        state[taken] = other[taken]
+        return state
