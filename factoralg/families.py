@@ -1,6 +1,6 @@
-"""Seeded generators of the models in chapter 6 of Wiig (2016), and of spin glasses.
+"""Seeded generators of the models in chapter 6 of Wiig (2016), of spin glasses and of Potts models.
 
-Each gives p ∝ exp(+polynomial). On a grid, the variable at (row, column) is named row · columns + column. A coefficient
+Each gives p ∝ exp(+Σ terms). On a grid, the variable at (row, column) is named row · columns + column. A coefficient
 is one number for all terms, or a pair (low, high) to draw each uniformly. `periodic` joins opposite sides.
 """
 
@@ -11,12 +11,13 @@ import numpy as np
 
 from factoralg.algebra.model import Model
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.scalars import Scalar, is_scalar
+from factoralg.algebra.scalars import Scalar, is_scalar, to_floats
 from factoralg.errors import InvalidInput, require_count, require_range
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
 
-__all__ = ["biased_ising", "boltzmann", "cancer", "ising", "spin_glass", "third_order_grid"]
+__all__ = ["biased_ising", "boltzmann", "cancer", "ising", "potts", "spin_glass", "third_order_grid"]
 
 Coefficient = Scalar | tuple[float, float]
 CANCER_THETA = -0.50, -0.62, -0.60, -0.77, -0.32
@@ -36,20 +37,24 @@ def _scopes(*parts: Array) -> Array:
 
 def _edges(sites: Array) -> Array:
     pairs = np.append(_scopes(sites[:, :-1], sites[:, 1:]), _scopes(sites[:-1], sites[1:]), axis=0)
-    return np.unique(np.sort(pairs), axis=0)
+    keys = np.sort(pairs.min(axis=1) * sites.size + pairs.max(axis=1))
+    return np.stack(np.divmod(keys[np.diff(keys, prepend=-1) > 0], sites.size), axis=1)
 
 
 def _squares(sites: Array) -> tuple[Array, Array, Array, Array]:
     return sites[:-1, :-1], sites[:-1, 1:], sites[1:, :-1], sites[1:, 1:]
 
 
+def _values(coefficient: Any, count: int, rng: np.random.Generator) -> Any:
+    if not is_scalar(coefficient) and np.shape(coefficient) != (2,):
+        raise InvalidInput(f"A coefficient is a number or a pair (low, high), not {coefficient!r}.")
+    return [coefficient] * count if is_scalar(coefficient) else rng.uniform(*coefficient, count)
+
+
 def _drawn(sites: Array, blocks: Sequence[tuple[Array, Coefficient]], rng: Any, spins: bool = False) -> Model:
     rng, parts = generator(rng), []
     for scopes, coefficient in blocks:
-        if not is_scalar(coefficient) and np.shape(coefficient) != (2,):
-            raise InvalidInput(f"A coefficient is a number or a pair (low, high), not {coefficient!r}.")
-        values = [coefficient] * len(scopes) if is_scalar(coefficient) else rng.uniform(*coefficient, len(scopes))
-        parts.append(Polynomial.from_arrays(scopes, values, spins=spins))
+        parts.append(Polynomial.from_arrays(scopes, _values(coefficient, len(scopes), rng), spins=spins))
     return Model.from_log_potential(sum(parts, Polynomial(spins=spins, variables=np.unique(sites).tolist())))
 
 
@@ -87,6 +92,32 @@ def spin_glass(
     """Σ h s + Σ J s t in spins. With one number for `coupling`, it is the physicists' Ising model."""
     sites = _sites(rows, columns, periodic)
     return _drawn(sites, [(np.unique(sites), field), (_edges(sites), coupling)], rng, spins=True)
+
+
+def potts(
+    rows: int,
+    columns: int | None = None,
+    *,
+    states: int = 3,
+    coupling: Coefficient = 1.0,
+    field: Any = 0.0,
+    periodic: bool = False,
+    rng: Any = 0,
+) -> Model:
+    """Σ h(x) + Σ J [x = y] over neighbours with the states 0 to `states` - 1.
+
+    `field` is a coefficient for each variable and state, or an array of them of shape (rows, columns, states).
+    """
+    require_count("states", states)
+    sites, rng = _sites(rows, columns, periodic), generator(rng)
+    edges, count = _edges(sites), int(sites.max()) + 1
+    Limits.whole().require_input(float(len(edges)) * states**2, count)
+    if np.ndim(field) < 2:
+        field = _values(field, count * states, rng)
+    elif np.shape(field) not in ((rows, count // rows, states), (count, states)):
+        raise InvalidInput(f"The field must have the shape {(rows, count // rows, states)}, not {np.shape(field)}.")
+    tables = to_floats(_values(coupling, len(edges), rng))[:, None, None] * np.eye(states)
+    return Model.from_arrays(np.reshape(field, (count, states)), edges, tables)
 
 
 def third_order_grid(

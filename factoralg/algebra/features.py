@@ -68,3 +68,11 @@ def with_features(model: Model, features: Sequence[Any], limits: Limits) -> tupl
         values.insert(0, np.zeros(len(lowered(model).network.logs)))
         values[0][end - len(table.logs) : end], end = table.logs, end - len(table.logs)
     return model, values
+
+
+def tables_within(model: Model, part: Model) -> Network:
+    """The log weights of a model over some of the same variables, with its evidence, in this one's numbering."""
+    source, positions = lowered(part), np.array(lowered(model).positions(part.variables), np.int64)
+    unaries = Network(Shape.of(source.cards, []).with_unaries_first(), source.state_logs)
+    own = source.network.extended(unaries.select(np.array(sorted(source.findings), np.int64)))
+    return Network(Shape(lowered(model).cards, own.shape.starts, positions[own.shape.members]), own.logs)

@@ -14,6 +14,7 @@ from factoralg.algebra.lowering import Lowered, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, scalar
+from factoralg.algebra.term_arrays import pairwise_tables
 from factoralg.errors import InvalidInput
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
@@ -57,6 +58,15 @@ class Model:
     def from_log_potential(cls, log_potential: Polynomial, *, variables: Iterable[Name] | None = None) -> Model:
         """p ∝ exp(+log_potential)."""
         return polynomial_model(log_potential, 1, False, variables)
+
+    @classmethod
+    def from_arrays(cls, unary: Any, edges: Any, pairwise: Any) -> Model:
+        """A pairwise model over the variables 0 to n - 1, from log weights and without a Python loop.
+
+        `unary` is (n, q) and `edges` is (m, 2). `pairwise` is (m, q, q), or one (q, q) for every edge; its first axis
+        of states belongs to an edge's first variable. The factors are the n unary ones and then the edges.
+        """
+        return table_model(*pairwise_tables(unary, edges, pairwise), True)
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Model is immutable.")
@@ -149,10 +159,12 @@ def polynomial_model(source: Any, scale: Scalar, is_energy: bool, variables: Ite
     return model_of(Lowered(names, np.full(len(names), 2), labels, {}, polynomial, scale, is_energy))
 
 
-def table_model(shape: Shape, values: Array, is_log: bool, names: Sequence[Name] | None = None) -> Model:
+def table_model(
+    shape: Shape, values: Array, is_log: bool, names: Sequence[Name] | None = None, labels: dict | None = None
+) -> Model:
     values.flags.writeable = False
     variables = tuple(range(len(shape.cards)) if names is None else names)
-    return model_of(Lowered(variables, shape.cards, flat=(shape, values, is_log)))
+    return model_of(Lowered(variables, shape.cards, labels or {}, flat=(shape, values, is_log)))
 
 
 def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Model:

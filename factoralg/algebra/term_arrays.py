@@ -1,5 +1,6 @@
 """A polynomial's terms as arrays, one block for each degree: how large polynomials are built and evaluated."""
 
+import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from typing import Any
@@ -8,8 +9,9 @@ import numpy as np
 
 from factoralg.algebra.scalars import table_of
 from factoralg.errors import InvalidInput
-from factoralg.network.shape import Name
+from factoralg.network.shape import Name, Shape
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 # Rows of positions in the polynomial's variables, ascending within a row, and a coefficient for each row.
 Block = tuple[Array, Array]
@@ -93,3 +95,34 @@ def moebius(table: Array, *, spins: bool, inverse: bool) -> Array:
             halves = (low, high + low) if inverse else (low, high - low)
         table = np.concatenate(halves, axis)
     return table
+
+
+def pairwise_tables(unary: Any, edges: Any, pairwise: Any) -> tuple[Shape, Array]:
+    singles, pairs = (_float_logs(values) for values in (unary, pairwise))
+    if singles.ndim != 2 or not singles.shape[1]:
+        raise InvalidInput(f"unary must have the shape (variables, states), not {singles.shape}.")
+    (count, states), ends = singles.shape, _float_logs(edges, "edges")
+    ends = ends if ends.size else ends.reshape(0, 2)
+    if ends.ndim != 2 or ends.shape[1] != 2:
+        raise InvalidInput(f"edges must have the shape (edges, 2), not {ends.shape}.")
+    wrong = ((ends < 0) | (ends >= count) | (ends != np.floor(ends))).any(axis=1) | (ends[:, 0] == ends[:, 1])
+    for edge in np.flatnonzero(wrong)[:1]:
+        first, second = ends[edge]
+        raise InvalidInput(
+            f"Edge {edge} joins {first:g} and {second:g}, not two different variables from 0 to {count - 1}."
+        )
+    if pairs.shape not in (whole := (len(ends), states, states), whole[1:]):
+        raise InvalidInput(f"pairwise must have the shape {whole} or {whole[1:]}, not {pairs.shape}.")
+    Limits.whole().require_input(singles.size + float(math.prod(whole)), count)
+    shape = Shape(np.full(count, states), 2 * np.arange(len(ends) + 1), ends.astype(np.int64).ravel())
+    return shape.with_unaries_first(), np.append(singles, np.broadcast_to(pairs, whole))
+
+
+def _float_logs(values: Any, what: str = "log weights") -> Array:
+    try:
+        floats = np.asarray(values, float)
+    except (TypeError, ValueError):
+        raise InvalidInput(f"The {what} must be a rectangular array of real numbers.") from None
+    if not (floats < np.inf).all():
+        raise InvalidInput(f"The {what} hold NaN or +inf.")
+    return floats

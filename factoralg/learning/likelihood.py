@@ -1,115 +1,161 @@
-"""The log likelihood of feature weights, its gradient from the plan, and the pseudo-likelihood that gives a start."""
+"""The objectives of a fit: each gives its value and gradient, and the information about the parameters."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from typing import Any
+import math
 
 import numpy as np
 
-from factoralg.algebra.features import with_features
-from factoralg.algebra.model import Model, lowered, with_findings, with_logs
-from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.rows import MISSING, Rows
-from factoralg.errors import InvalidInput
-from factoralg.methods.exact.junction_tree import Exact
+from factoralg.algebra.model import table_model
+from factoralg.algebra.rows import MISSING
+from factoralg.learning.cases import Cases
+from factoralg.learning.data import Data
+from factoralg.learning.design import Design
 from factoralg.methods.protocol import Method, pinned
 from factoralg.network.core import clamped
+from factoralg.network.runs import expected, ranges, reduce_runs
+from factoralg.network.shape import Shape
+from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
 from factoralg.runtime.threads import load
+
+# Gaps that touch each other are summed out by listing their joint states, up to this many bits of them.
+_LISTED_BITS = 9
+# A sandwich needs this many independent rows, and more rows than parameters.
+_LEAST_ROWS = 20
+# The step of the differences that give the information, in log weights.
+_STEP = 1e-5
+
+
+class PseudoLikelihood:
+    """Σ log P(variable | the rest), over the variables that are observed together with all their neighbours."""
+
+    exact, error = True, 0.0
+
+    def __init__(self, design: Design, data: Data, limits: Limits, most_cells: float = math.inf) -> None:
+        shape, self._rows = design.core.shape, float(data.counts.sum())
+        usable, (starts, slots) = np.zeros(data.states.shape, bool), shape.slots_by_variable
+        for rows in data.chunks(shape):
+            usable[rows] = ~reduce_runs(np.logical_or, data.holes(shape, rows)[:, shape.slot_factors[slots]], starts)
+        usable[int(min(max(most_cells / (len(slots) + 1), 1), len(usable))) :] = False
+        found, variables = np.nonzero(usable)
+        self.cases = Cases(design, data, found, variables, np.arange(len(found)), limits)
+
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        return self.cases.log_conditionals(theta)
+
+    def information(self, theta: Array, units: Array) -> Array:
+        return self.cases.curvature(theta)
+
+    def covariance(self, theta: Array, inverse: Array) -> Array | str:
+        """The conditionals of one row depend on each other, so the inverse information alone would be wrong."""
+        if self._rows < (needed := max(_LEAST_ROWS, len(theta) + 1)):
+            return (
+                f"those of the pseudo-likelihood come from the scatter of independent rows, and need {needed:,} of them"
+            )
+        return inverse @ self.cases.score_squares(theta) @ inverse
 
 
 class LogLikelihood:
-    """Σ over rows of log Z(θ | row) - log Z(θ). Equal rows are taken once, with their count."""
+    """Σ over rows of log Z(θ | row) - log Z(θ). Only rows with wide gaps or soft evidence need inference."""
 
-    def __init__(self, blank: Model, features: Sequence[Polynomial], data: Any, method: Method, limits: Limits) -> None:
-        rows = Rows(blank, data)
-        if rows.soft:
-            raise InvalidInput(
-                f"Row {min(rows.soft)} of the data has a set of states or a likelihood. Use None for it."
-            )
-        observed = rows.states[(rows.states != MISSING).any(axis=1)]
-        if not len(observed):
-            raise InvalidInput("The data has no observed values.")
-        self._model, values = with_features(blank, features, limits)
-        self._core, self._limits, self._sources = lowered(self._model).core, limits, np.array(values)
-        self.values = np.array([self._core.gather(row) for row in values])  # [feature, entry of the core]
-        self._states, self._counts = np.unique(observed, axis=0, return_counts=True)
-        self._whole = (self._states != MISSING).all(axis=1)
-        entries = self._core.shape.entries_at(self._states[self._whole].astype(np.int64))
-        counts = np.repeat(self._counts[self._whole], entries.shape[1])
-        self._totals = self.values @ np.bincount(entries.ravel(), counts, len(self._core.logs))
-        # The model itself enters like a row with nothing observed, and a negative count.
-        self._patterns = np.append(np.full((1, observed.shape[1]), MISSING), self._states[~self._whole], axis=0)
-        self._weights = np.append(-len(observed), self._counts[~self._whole])
-        self._method = pinned(method, self._model)
-        self._runner = self._method.runner(self._model, limits, 100) if hasattr(self._method, "runner") else None
+    def __init__(self, design: Design, data: Data, method: Method, limits: Limits) -> None:
+        self._design, self._data, self._method, self._limits, self.error = design, data, method, limits, 0.0
+        planned, shape = pinned(method, design.blank), design.core.shape
+        self._runner = planned.runner(design.blank, limits, 100) if hasattr(planned, "runner") else None
         self.exact = self._runner is not None
 
-    def __call__(self, thetas: Array) -> tuple[float, Array]:
-        """The value at the first row of `thetas`, and the gradient at each. The others must be near the first."""
-        logs, value = thetas @ self.values, thetas[0] @ self._totals
-        gradients, step = np.tile(self._totals, (len(thetas), 1)), max(1, (1 << 21) // logs.size) if self.exact else 1
-        for low in range(0, len(self._patterns), step):
-            patterns, weights = self._patterns[low : low + step], self._weights[low : low + step]
-            log_zs, beliefs = self._exactly(logs, patterns) if self.exact else self._truncated(thetas, patterns[0])
-            value += weights @ log_zs
-            gradients += np.tensordot(weights, beliefs, 1) @ self.values.T
-        return float(value), gradients
+        rows, variables, labels = _gaps(shape, data)
+        wide = np.zeros(len(data.states), bool)
+        wide[rows[np.bincount(labels, np.log2(shape.cards[variables]))[labels] > _LISTED_BITS]] = True
+        wide[list(data.soft)] = True
+        listed = ~wide[rows]
+        labels = np.unique(labels[listed], return_inverse=True)[1]
+        self._cases = Cases(design, data, rows[listed], variables[listed], labels, limits)
+        self._totals, self._constant = np.zeros(len(design.names)), data.constant
+        for part in data.chunks(shape):
+            self._add_whole_tables(part, data.counts[part] * ~wide[part])
 
-    def _exactly(self, logs: Array, patterns: Array) -> tuple[Array, Array]:
-        assert self._runner is not None
-        rows = np.tile(logs, (len(patterns), 1, 1))
-        rows[:, :, : self._core.unary_count] += np.array(
-            [clamped(self._core.shape, p, p != MISSING) for p in patterns]
-        )[:, None]
-        log_zs, beliefs = self._runner.many_beliefs(rows.reshape(-1, logs.shape[1]), self._core.shape.count)
-        return log_zs[:: len(logs)], beliefs.reshape(rows.shape)
+        # The model itself enters like a row with nothing observed and a negative count, once for each covariate.
+        covariates = np.ones((len(wide), 1)) if data.covariates is None else data.covariates
+        distinct, owners = np.unique(covariates, axis=0, return_inverse=True)
+        self._jobs = np.append(np.full(len(distinct), -1), np.flatnonzero(wide))
+        self._weights = np.append(-np.bincount(owners.ravel(), data.counts), data.counts[wide])
+        self._scales = np.concatenate([distinct, covariates[wide]])
 
-    def _truncated(self, thetas: Array, pattern: Array) -> tuple[Array, Array]:
-        """Passes are centred on the first θ and replayed for the others, so that their differences are smooth."""
-        sources, findings = (
-            thetas @ self._sources,
-            {i: (1 - s, s) for i, s in enumerate(pattern.tolist()) if s != MISSING},
+    def _add_whole_tables(self, rows: slice, counts: Array) -> None:
+        design, data = self._design, self._data
+        entries, weights = (
+            design.core.shape.entries_at(data.known[rows]),
+            counts[:, None] * ~data.holes(design.core.shape, rows),
         )
-        model = with_logs(with_findings(self._model, findings), sources[0])
-        core, run = lowered(model).core, self._method.prepare(model, self._limits)
-        if isinstance(run, Exact):
-            runner = run.runner(model, self._limits, repeats=100)
-            found = [runner.beliefs(core.gather(logs)) for logs in sources]
+        tallies = np.bincount(entries.ravel(), weights.ravel(), len(design.base))
+        self._constant += expected(tallies, design.base)
+        if data.covariates is None:
+            self._totals += design.values @ tallies
         else:
-            run.recentre(run.start())
-            found = [
-                (run.truncation.replay(core.gather(logs), run.form), run.truncation.gradient()) for logs in sources
-            ]
-        beliefs = np.zeros((1, len(thetas), len(self._core.logs)))
-        for row, (_, own) in zip(beliefs[0], found):
-            row[self._core.entry_targets] = core.entry_marginals(own)
-        return np.array([found[0][0]]), beliefs
+            cells = weights.ravel(), entries.ravel(), entries.shape[1] * np.arange(len(entries) + 1)
+            each = load("scipy.sparse").csr_array(cells, (len(entries), len(design.base))) @ design.values.T
+            self._totals += (each * data.covariates[rows]).sum(axis=0)
 
-    def pseudo_likelihood_start(self, scales: Array) -> Array:
-        """Logistic regression of each variable on its neighbours, wherever all of them were observed."""
-        minimize = load("scipy.optimize").minimize
-        coo_array = load("scipy.sparse").coo_array
-        expit = load("scipy.special").expit
-        shape = self._core.shape
-        chosen = np.argsort(-self._counts, kind="stable")[: max(1, 2_000_000 // len(shape.members))]
-        states, counts = self._states[chosen].astype(np.int64), self._counts[chosen]
-        known, cases = np.maximum(states, 0), np.arange(states.size).reshape(states.shape)[:, shape.members].ravel()
-        holes = np.add.reduceat(states[:, shape.members] == MISSING, shape.starts[:-2], axis=1)[:, shape.slot_factors]
-        weights = np.repeat(counts, states.shape[1]) * (np.bincount(cases, holes.ravel(), states.size) == 0)
-        seen = shape.entries_at(known)[:, shape.slot_factors]
-        flipped = seen + (1 - 2 * known[:, shape.members]) * shape.strides
-        signs = np.repeat([1.0, -1.0], len(cases))
-        gains = coo_array(
-            (signs, (np.tile(cases, 2), np.append(seen, flipped))), (states.size, len(self._core.logs))
-        ).tocsr()
-        values, origin = self.values / scales[:, None], np.full(len(scales), 0.1)  # off centre, for hidden variables
+    def __call__(self, theta: Array) -> tuple[float, Array]:
+        (listed, slope), (inferred, [gradient]) = self._cases.log_totals(theta), self._inferred(theta[None])
+        return float(theta @ self._totals + self._constant + listed + inferred), self._totals + slope + gradient
 
-        def loss(theta: Array) -> tuple[float, Array]:
-            logits = gains @ (theta @ values)
-            slope = values @ (gains.T @ (weights * expit(-logits)))
-            return weights @ np.logaddexp(0, -logits) + (theta - origin) @ (theta - origin) / 2, theta - origin - slope
+    def information(self, theta: Array, units: Array) -> Array:
+        moves = np.diag(_STEP / units)
+        above, below = np.split(self._inferred(np.vstack([theta, theta + moves, theta - moves]))[1][1:], 2)
+        differences = (below - above) * units[:, None] / (2 * _STEP)
+        return (differences + differences.T) / 2 - self._cases.curvature(theta)
 
-        return minimize(loss, origin, jac=True, method="L-BFGS-B").x / scales
+    def covariance(self, theta: Array, inverse: Array) -> Array | str:
+        return inverse
+
+    def _evidence(self, row: int) -> Array:
+        if row < 0 or row in self._data.soft:
+            return self._data.soft.get(row, np.zeros(self._design.core.unary_count))
+        return clamped(self._design.core.shape, self._data.states[row], self._data.states[row] != MISSING)
+
+    def _inferred(self, thetas: Array) -> tuple[float, Array]:
+        """The value at the first row of `thetas`, and the gradient at each. The others must be near the first."""
+        design, shape = self._design, self._design.core.shape
+        value, gradients, self.error = 0.0, np.zeros(thetas.shape), 0.0
+        room = max(2, min(self._limits.memory // 64, 1 << 21) // len(design.base))
+        for some in np.array_split(np.arange(len(thetas)), 1 + (len(thetas) - 1) // room):
+            step = room // len(some) if self.exact else 1
+            for part in (slice(low, low + step) for low in range(0, len(self._jobs), step)):
+                report("Fitting", part.start / len(self._jobs))
+                scales, weights = self._scales[part, None], self._weights[part]
+                logs = (scales * thetas[some]).reshape(-1, thetas.shape[1]) @ design.values + design.base
+                logs[:, : design.core.unary_count] += np.repeat(
+                    [*map(self._evidence, self._jobs[part].tolist())], len(some), 0
+                )
+                if self._runner is not None:
+                    log_zs, beliefs = self._runner.many_beliefs(np.ascontiguousarray(logs), shape.count)
+                else:
+                    log_zs, beliefs, error = self._method.nearby(
+                        table_model(shape, logs[0].copy(), True), logs, self._limits
+                    )
+                    self.error += abs(weights[0]) * error
+                value += weights @ log_zs[:: len(some)] if some[0] == 0 else 0.0
+                means = (beliefs @ design.values.T).reshape(len(weights), len(some), -1)
+                gradients[some] += np.tensordot(weights, scales * means, 1)
+        return value, gradients
+
+
+def _gaps(shape: Shape, data: Data) -> tuple[Array, Array, Array]:
+    """The row and variable of every gap, and a label that it shares with the gaps that it is joined to."""
+    rows, variables = np.nonzero(data.states == MISSING)
+    if not len(rows):
+        return rows, variables, rows
+    graph, numbers = Graph.of(shape), np.full(data.states.shape, -1)
+    numbers[rows, variables], degrees = np.arange(len(rows)), np.diff(graph.starts)[variables]
+    tails = np.repeat(np.arange(len(rows)), degrees)
+    heads = numbers[rows[tails], graph.neighbours[ranges(graph.starts[variables], degrees)]]
+    ends = tuple(end[heads >= 0].astype(np.int32) for end in (tails, heads))
+    links = load("scipy.sparse").csr_array((np.ones(len(ends[0])), ends), (len(rows),) * 2)
+    labels = load("scipy.sparse.csgraph").connected_components(links, directed=False)[1].astype(np.int64)
+    order = np.argsort(labels, kind="stable")
+    return rows[order], variables[order], labels[order]

@@ -18,6 +18,7 @@ from factoralg.methods.variational.tree_reweighted import TreeReweighted
 from factoralg.network.rounding import rounding_margin
 from factoralg.planning.plan import Plan
 from factoralg.results import EXACT, LOWER_BOUND, UPPER_BOUND, Bounds, Inference, MostProbable, Samples
+from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 
@@ -49,6 +50,9 @@ class Method(Protocol):
 
     def population(self, model: Model, limits: Limits) -> Samples | None:
         """Weighted draws in 16 independent blocks of equal length, for quantities that beliefs do not give."""
+
+    def nearby(self, model: Model, rows: Array, limits: Limits) -> tuple[Array, Array, float]:
+        """log Z and its gradient for rows of log weights near the model's, smoothly; and the first log Z's error."""
 
     def improved(self, model: Model, limits: Limits, ask: Callable[[Any], Any]) -> Any:
         """For a method that tries others in turn: the answer of theirs that has the least `error`."""

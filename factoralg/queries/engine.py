@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -15,13 +15,14 @@ from factoralg.algebra.lowering import require_moderate
 from factoralg.algebra.model import Model, lowered, require_model, with_logs
 from factoralg.algebra.rows import Rows
 from factoralg.algebra.scalars import scalar, to_floats
-from factoralg.errors import ImpossibleEvidence, InvalidInput
+from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.protocol import inferred, pinned, verb
 from factoralg.network.core import Core, is_extreme
 from factoralg.network.shape import scaled
 from factoralg.planning.plan import Plan
+from factoralg.queries.autodiff import WRAPPERS
 from factoralg.queries.options import Options, Question
-from factoralg.results import ESTIMATE, EXACT, Inference, Marginals
+from factoralg.results import ESTIMATE, EXACT, ExactNumber, Inference, Marginals, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.progress import report
 from factoralg.runtime.threads import cached
@@ -108,7 +109,8 @@ class Engine:
             return Engine(replace(self._question, model=other))
         engine = copy.copy(self)
         engine.model, engine._core = other, core
-        engine.__dict__.pop("plan", None)
+        for stale in ("plan", "_unpruned"):
+            engine.__dict__.pop(stale, None)
         return engine
 
     def _embedded(self, other: Model) -> Core | None:
@@ -127,6 +129,61 @@ class Engine:
             factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
             core = replace(core, source=shape, entry_targets=targets[ours.entries_of(factors)])
         return replace(core, logs=core.weigh(lowered(other).network.logs, lowered(other).state_logs))
+
+    @property
+    def log_weights(self) -> Array:
+        """Every factor's table of log weights, ravelled, in the order of `model.factors`."""
+        return lowered(self.model).network.logs.copy()
+
+    def value_and_gradient(self, log_weights: Any) -> tuple[Any, Array]:
+        """log Z under other `log_weights`, and its gradient, which is the factor marginals in the same layout.
+
+        Leading axes are a batch. The model's evidence still applies. Where Z = 0, log Z is -inf and the gradient 0.
+        """
+        rows, size = to_floats(log_weights), len(lowered(self.model).network.logs)
+        if rows.shape[-1:] != (size,):
+            raise InvalidInput(
+                f"The log weights must have {size:,} entries along their last axis, not the shape {rows.shape}."
+            )
+        require_moderate(rows)
+        flat = rows.reshape(math.prod(rows.shape[:-1]), size)
+        self._limits.require(24 * (flat.size + len(flat) * len(self._core.logs)), f"A batch of {len(flat):,} gradients")
+        log_zs, gradients = self._unpruned._gradients(flat)
+        return log_zs[0] if rows.ndim == 1 else np.reshape(log_zs, rows.shape[:-1]), gradients.reshape(rows.shape)
+
+    @cached
+    def _unpruned(self) -> Engine:
+        """Our plan may lack states that the model's zeros forbid, but that other weights allow."""
+        logs = lowered(self.model).network.logs
+        return (
+            Engine(replace(self._question, model=with_logs(self.model, np.zeros(len(logs)))))
+            if np.isinf(logs).any()
+            else self
+        )
+
+    def _gradients(self, rows: Array) -> tuple[Any, Array]:
+        core, state_logs = self._core, lowered(self.model).state_logs
+        if self._runner is not None:
+            logs = np.reshape([core.weigh(row, state_logs) for row in rows], (len(rows), len(core.logs)))
+            log_zs, beliefs = self._runner.many_beliefs(logs, core.shape.count)
+            beliefs = np.pad(beliefs * (log_zs > -np.inf)[:, None], ((0, 0), (0, 1)))
+            return list(map(ExactNumber, log_zs)), beliefs[:, core.entry_targets]
+        values, gradients = list[Any](), np.zeros(rows.shape)
+        for row, gradient in zip(rows, gradients):
+            result = replace(self._question, method=self._method).attempt(with_logs(self.model, row.copy()))
+            if result is not None and (result.log_z is None or result.factor_marginals is None):
+                raise InvalidInput(f"{type(result.method).__name__} does not give both log Z and factor marginals.")
+            gradient[:] = result.factor_marginals.flat if result else 0.0  # type: ignore[union-attr]
+            values.append(labelled(result.log_z, result.kind, result.log_z_error) if result else ExactNumber(-math.inf))  # type: ignore[arg-type]
+        return values, gradients
+
+    def differentiable(self, library: str) -> Callable[[Any], Any]:
+        """log Z as a function of `log_weights` in "torch" or "jax", from shape (..., entries) to (...).
+
+        It runs on the CPU in float64, and returns the type and device of its argument. It has first derivatives only.
+        """
+        require_choice("library", library, WRAPPERS)
+        return WRAPPERS[library](self.value_and_gradient)
 
     def operands(self) -> list[Array]:
         """The tables of weights for `plan.to_einsum()`."""

@@ -10,14 +10,13 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.features import as_polynomial, tables_of, with_features
+from factoralg.algebra.features import as_polynomial, tables_of, tables_within, with_features
 from factoralg.algebra.model import Model, lowered, require_model, with_logs, with_scopes
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
 from factoralg.network.runs import log_sum
-from factoralg.network.shape import Network, Shape
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question
 from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, population, values_at
@@ -86,12 +85,6 @@ def _slope(question: Question, model: Model, f: Array, g: Array) -> tuple[float,
     return near + (near - far) / 3, abs(near - far) + max(mean.error for mean in means) / step
 
 
-def _all_logs(model: Model) -> Network:
-    """With the evidence."""
-    source = lowered(model)
-    return Network(source.network.shape.with_unaries_first(), np.append(source.state_logs, source.network.logs))
-
-
 def _entropy(question: Question) -> Number:
     result, core = question.infer(), lowered(question.model).core
     whole, most = believed(result, core.source), float(np.log(core.shape.cards).sum())
@@ -100,7 +93,7 @@ def _entropy(question: Question) -> Number:
     mean = replace(whole, shape=core.shape, probabilities=result.factor_marginals.beliefs).mean(core.logs)
     answers = [(float(mean), mean.error)]
     if whole.error > SHARP and (draws := population(question)):
-        answers.append(drawn_mean(draws, values_at(draws, _all_logs(question.model))))
+        answers.append(drawn_mean(draws, values_at(draws, tables_within(question.model, question.model))))
     energy, error = min(answers, key=lambda pair: pair[1])
     return judged(result.log_z - energy, error + (result.log_z_error or 0.0), 0.0, most, exact=whole.exact)
 
@@ -110,20 +103,18 @@ def entropy(model: Model, **options: Unpack[Options]) -> Number:
     return Question.of(model, **options).answer(_entropy)
 
 
-def _matched(model: Model, other: Model) -> Array:
-    """The position in `model` of each of the other's variables."""
+def _require_alike(model: Model, other: Model) -> None:
     if dict(model.states) != dict(require_model(other).states):
         raise InvalidInput("The two models must have the same variables, with the same states in the same order.")
-    return np.array(lowered(model).positions(other.variables), np.int64)
 
 
 def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Number:
     """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both."""
     question = Question.of(model, **options)
     lowered(require_model(other)).require_fit(question.limits)
-    positions, other = _matched(model, other), other.condition(options.get("evidence"))
-    logs = _all_logs(other)
-    logs = Network(Shape(lowered(model).cards, logs.shape.starts, positions[logs.shape.members]), logs.logs)
+    _require_alike(model, other)
+    other = other.condition(options.get("evidence"))
+    logs = tables_within(model, other)
 
     def ask(asked: Question) -> Number:
         own, other_log_z = _entropy(asked), log_z_of(asked, other)
@@ -159,7 +150,7 @@ def f_divergence(model: Model, other: Model, f: str | Callable[[Array], Any]) ->
 
     `f` is "kl", "total-variation", "squared-hellinger", "chi-squared", "jensen-shannon", or a function of an array.
     """
-    _matched(require_model(model), other)
+    _require_alike(require_model(model), other)
     tables = (log_table(one, list(model.variables), Limits.of())[0].ravel() for one in (model, other))
     p, q = (np.exp(table - log_sum(table)) for table in tables)
     p, q = p[p + q > 0], q[p + q > 0]

@@ -85,7 +85,7 @@ def density_of_states(model: Model, *, lowest: int | None = None, **options: Unp
 
 
 def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Options]) -> Samples:
-    """Independent draws: exact ones or, with `tau=`, weighted ones. `rng` is a seed or a NumPy Generator."""
+    """Exact draws; weighted ones with `tau=`; chains with `method=fa.Gibbs()`. `rng` is a seed or a NumPy Generator."""
     require_count("The number of samples", count)
     question = Question.of(model, **options)
     needed = float(count) * (32 * len(model.variables) + 64)

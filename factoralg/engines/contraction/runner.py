@@ -61,7 +61,12 @@ class Runner:
         offsets = self.plan.strategy.shape.offsets[: factors + 1]
         kept = offsets[-1]
         totals, beliefs = np.full(len(rows), np.nan), np.zeros((len(rows), kept))
-        if self.plan.slices == 1 and self.plan.flops < 1e6 and len(rows) > 50 and self.plan.down.phases:
+        if (
+            self.plan.slices == 1
+            and self.plan.flops < 1e6
+            and (len(rows) > 50 or self.executor == "compiled")
+            and self.plan.down.phases
+        ):
 
             def work(part: range) -> None:
                 run_rows(self.plan.down, *(array[part.start : part.stop] for array in (rows, totals, beliefs)))

@@ -24,7 +24,7 @@ from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
 
-# Proposals for each state in the first anneal. Later ones get longer, to this multiple at most, in case short ones fail.
+# Proposals for each state in the first anneal. Later ones get up to this multiple, in case short ones fail.
 _FIRST_SWEEPS, _MOST_GROWTH = 60, 40
 # Proposals between looks at the clock.
 _STRETCH = 500_000
@@ -38,7 +38,7 @@ _PATIENCE = 25
 def _metropolis(
     layout: tuple, logs: Array, state: Array, entries: Array, fields: Array, betas: Array, seed: int
 ) -> None:
-    """`fields` has each state's log weight given the rest. It is kept current, so a refused move costs one lookup."""
+    """`fields` has each state's log weight given the rest. As it is kept current, a refused move is one lookup."""
     starts, members, strides, state_starts, use_starts, uses, slot_factors = layout
     counter = np.uint64(seed)
     for beta in betas:

@@ -72,8 +72,8 @@ def _common_step(rises: Array) -> float:
         worst = Fraction(distinct[misses.argmax()] / top).limit_denominator(MAX_STEPS)
         if (finer := math.lcm(parts, worst.denominator)) == parts or finer > MAX_STEPS:
             raise InvalidInput(
-                f"The energies lie on no common grid: the differences {top:.6g} and {distinct[misses.argmax()]:.6g} are "
-                f"not multiples of one step, with at most {MAX_STEPS:,} steps in a table. Round the coefficients."
+                f"The energies lie on no common grid: the differences {top:.6g} and {distinct[misses.argmax()]:.6g} "
+                f"are not multiples of one step, with at most {MAX_STEPS:,} in a table. Round the coefficients."
             )
         parts = finer
     return top / parts

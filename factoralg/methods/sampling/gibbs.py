@@ -2,20 +2,24 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.sweeps import Sites, blanket_tables, sweep_factors, sweep_tables
-from factoralg.errors import InvalidInput, require_count
+from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, warn
+from factoralg.methods.sampling.mixing import mixing
 from factoralg.methods.truncated.state_search import possible_states
 from factoralg.network.core import Core
 from factoralg.network.runs import normalized, ranges, starts_of
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import chessboard
-from factoralg.results import ESTIMATE, Inference, Marginals
+from factoralg.results import ESTIMATE, FactorMarginals, Inference, Marginals, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
@@ -32,12 +36,35 @@ class SampledInference(Inference):
     r_hat: float
 
 
+@dataclass(frozen=True, eq=False, repr=False)
+class ChainSamples(Samples):
+    """Draws of Markov chains, chain after chain, with equal weights. They give no log Z.
+
+    `r_hat` is the largest split R-hat of any state, and `effective_size` the least of any, from the autocorrelations.
+    """
+
+    r_hat: float
+    _size: float
+
+    @property
+    def effective_size(self) -> float:
+        return self._size
+
+    @property
+    def log_z(self) -> None:  # type: ignore[override]
+        return None
+
+    def __repr__(self) -> str:
+        return f"{super().__repr__().replace('weighted', 'from chains')[:-1]}, R-hat {self.r_hat:.3f}>"
+
+
 @dataclass(frozen=True, kw_only=True)
 class Gibbs:
     """Chains from far-apart starts, each with `burn_in` sweeps and then `sweeps` that count. It gives no log Z.
 
     Marginals average each variable's conditional distribution or, without `rao_blackwell`, count the draws. A run has
-    converged if R-hat is below 1.05 and, in a model with zeros, no state was out of reach.
+    converged if R-hat is below 1.05 and, in a model with zeros, no state was out of reach. Factor marginals count
+    the draws of as many sweeps again, which are run when they are first asked for.
     """
 
     sweeps: int = 1000
@@ -62,7 +89,7 @@ class Gibbs:
         if self.sweeps >= 4:
             errors, r_hat = _diagnose(sums, lengths)
         stuck = np.isinf(core.logs).any() and not beliefs.all()
-        return SampledInference.of(
+        found = SampledInference.of(
             model,
             core,
             beliefs,
@@ -75,6 +102,24 @@ class Gibbs:
             standard_errors=Marginals(model, core.state_marginals(errors) - core.state_marginals(0 * errors), False),
             r_hat=float(r_hat),
         )
+        factors = FactorMarginals(model, partial(chains.entry_shares, self.sweeps))
+        # Counts are noisier than the conditional probabilities that the marginals average.
+        factors.error = min(1.0, 2 * found.error + 2 / math.sqrt(self.sweeps * self.chains)) if found.converged else 1.0
+        return replace(found, factor_marginals=factors)
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> ChainSamples:
+        """One draw after each sweep that follows the burn-in. A seed given to the method comes before the call's."""
+        core, length = lowered(model).core, -(-count // self.chains)
+        chains = Chains(
+            core, self.chains, rng if self.rng is None else generator(self.rng), limits, self.burn_in + length
+        )
+        chains.advance(self.burn_in)
+        states = np.stack([states.copy() for states in chains.each(length)], axis=1)
+        r_hat, size = mixing(states, core.shape.cards)
+        if not r_hat < _MAX_R_HAT:
+            warn(f"The chains disagree: R-hat is {r_hat:.3g}. Draw more, or lengthen burn_in.", ConvergenceWarning)
+        rows = core.source_state(states.reshape(self.chains * length, len(core.variables))[:count])
+        return ChainSamples(rows, np.zeros(count), False, model, r_hat, min(size, float(count)))
 
 
 def _diagnose(sums: Array, lengths: Array) -> tuple[Array, float]:
@@ -115,6 +160,22 @@ class Chains:
             self._limits.map(lambda job: self._sweep(*job), jobs)
         self._done += sweeps
         return sums
+
+    def each(self, sweeps: int) -> Iterator[Array]:
+        """The chains' states after each further sweep."""
+        sums = np.zeros(self._core.unary_count)
+        for done in range(sweeps):
+            report("Sampling", done / sweeps)
+            for state, seed in zip(self.states, self._rng.integers(1 << 62, size=len(self.states)).tolist()):
+                self._sweep(state, seed, sums, 1, True)
+            yield self.states
+
+    def entry_shares(self, sweeps: int) -> tuple[Core, Array]:
+        """How often each entry is selected, over so many further sweeps."""
+        shape, counts = self._core.shape, np.zeros(len(self._core.logs))
+        for states in self.each(sweeps):
+            counts += np.bincount(shape.entries_at(states).ravel(), minlength=len(counts))
+        return self._core, counts / counts[-1]
 
     def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int, counts: bool) -> None:
         if self._lookup is None:

@@ -14,6 +14,7 @@ from factoralg.network.shape import Name
 from factoralg.network.symmetry import orbit_means, symmetries
 from factoralg.planning.frontier import best_sweep
 from factoralg.planning.low_rank import TrainPlan
+from factoralg.runtime.jit import Array
 
 
 def train_plans(core: Core, tau: int, names: Sequence[Name], memory: int, *, forced: bool) -> list[TrainPlan]:
@@ -62,3 +63,16 @@ def _judged(core: Core, ran: TrainPass, last: TrainPass | None) -> Estimate:
         log_z_error = max(ran.gap, error, gain * abs(ran.log_z - last.log_z))
     doubt = TUNING.rank_doubt
     return Estimate(ran.log_z, ran.beliefs, ran.flaw, min(1.0, doubt * error), doubt * log_z_error)
+
+
+def repeated(core: Core, plans: list[TrainPlan], rows: Array) -> tuple[list[tuple[float, Array]], float] | None:
+    """log Z and beliefs for rows of the source's logs, at the lowest rank that suits the first; and its error."""
+    for plan in plans:
+        passes = (
+            LowRank(replace(core, logs=core.gather(logs)), plan.sweep).run(plan.rank, plan.segment) for logs in rows
+        )
+        first = next(passes)
+        if first and first.flaw < (TUNING.unsettled if plan is plans[-1] else TUNING.fitting_flaw):
+            found = [(ran.log_z, ran.beliefs) for ran in (first, *passes) if ran]
+            return (found, _judged(core, first, None).log_z_error) if len(found) == len(rows) else None
+    return None

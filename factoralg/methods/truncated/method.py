@@ -21,7 +21,7 @@ from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import InvalidInput, TooExpensive, require_choice, require_count
 from factoralg.methods.exact.junction_tree import Exact, core_names
 from factoralg.methods.exact.ranked_states import marginal_best
-from factoralg.methods.truncated.ladder import climbed, train_plans
+from factoralg.methods.truncated.ladder import climbed, repeated, train_plans
 from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.recentring import Recentring
 from factoralg.methods.truncated.second_opinion import checked, opinions
@@ -36,6 +36,7 @@ from factoralg.planning.plan import Plan
 from factoralg.planning.search import Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.results import Bounds, Inference, MostProbable, Samples
+from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
 
@@ -136,7 +137,6 @@ class Truncated:
             return fitted
         run = self._deleting(model, plan, core, limits)
         answer: tuple[Estimate, Plan, int] = run.solve(), run.truncation.recorded_plan(run.passes), run.passes
-        DEBUG.update(a=answer[0], f=fitted and fitted[0], d=run.debug)
         peak, plain = answer[1].peak_bytes, run.is_plain
         del run  # its tables make room for the replicas
         if fitted:
@@ -149,6 +149,20 @@ class Truncated:
             peak = max(peak, needed)
         ran.peak_bytes = peak
         return found, ran, passes
+
+    def nearby(self, model: Model, rows: Array, limits: Limits) -> tuple[Array, Array, float]:
+        """The model's own run decides the rank or the cuts, and each row repeats it."""
+        plan, core = self._planned(model, limits), lowered(model).core
+        if isinstance(plan, Exact):
+            runner = plan.runner(model, limits, 100)
+            found, error = [runner.beliefs(core.gather(logs)) for logs in rows], 0.0
+        elif fitted := repeated(core, self._trains(core, plan, limits), rows):
+            found, error = fitted
+        else:
+            run = self._deleting(model, plan, core, limits)
+            error = run.recentre(run.start()).log_z_error
+            found = [(run.truncation.replay(core.gather(logs), run.form), run.truncation.gradient()) for logs in rows]
+        return np.array([log_z for log_z, _ in found]), np.array([core.entry_marginals(own) for _, own in found]), error
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
         run = self.prepare(model, limits)
@@ -188,9 +202,6 @@ class Truncated:
         return Samples(
             run.core.source_state(states.T), log_weights(lowered(model).core, states) - log_chances, False, model
         )
-
-
-DEBUG: dict = {}
 
 
 def _surer(core: Core, deleted: tuple[Estimate, Plan, int], fitted: tuple[Estimate, Plan, int]) -> Any:

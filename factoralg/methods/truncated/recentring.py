@@ -125,11 +125,9 @@ class Recentring:
     def _judged(self, found: Estimate, change: float, error: float, drift: float) -> Estimate:
         """`drift` is how far log Z is from that of a comparable pass."""
         cut = TUNING.log_z_discarded * float(self.truncation.discarded.sum())
-        self.debug = (change, error, drift, float(self.truncation.discarded.sum()))
         return replace(found, change=change, error=error, log_z_error=drift + cut + TUNING.log_z_marginals * error)
 
     def _discarded_error(self) -> float:
-
         return TUNING.discarded_share * math.sqrt(self.truncation.discarded.max())
 
     def _draw(self, means: Array) -> None:

@@ -72,6 +72,7 @@ class Tuning:
     lost_power: float = 0.35  # between ranks, errors fall at least as fast as this power of what was lost
     flaws_in_log_z: float = 0.1  # the errors of a train's steps add up, over about this share of the variables
     rank_doubt: float = 3.0  # turns those typical errors into ones that cover
+    fitting_flaw: float = 1e-3  # beliefs this good move a fitted weight by far less than its standard error
     rank_settles: float = 3e-3  # two ranks that agree so well leave nothing for edge deletion or annealing to find
 
     # For each population: its replicas over 2^τ, its least steps, and its steps for each unit of the path's length.

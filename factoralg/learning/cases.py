@@ -1,0 +1,111 @@
+"""Small sets of one row's variables, with the features' values at each of their joint states.
+
+A gap in a row is such a case, and so is each conditional of the pseudo-likelihood. All of them together are one
+sparse multinomial regression, which needs no inference.
+"""
+
+from __future__ import annotations
+
+import itertools
+from typing import Any
+
+import numpy as np
+
+from factoralg.learning.data import Data
+from factoralg.learning.design import Design
+from factoralg.network.runs import ranges, reduce_runs, spread, starts_of, to_logs
+from factoralg.network.shape import Shape
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
+
+# Bytes for each state of a case and table that it touches, and how many of those are built at a time.
+_CELL_BYTES, _CHUNK = 24, 1 << 21
+
+
+class Cases:
+    """Case `labels[i]` holds variable `variables[i]` of row `rows[i]`. Labels rise from 0, and rows with them."""
+
+    def __init__(
+        self, design: Design, data: Data, rows: Array, variables: Array, labels: Array, limits: Limits
+    ) -> None:
+        sparse, shape = load("scipy.sparse"), design.core.shape
+        firsts = starts_of(np.bincount(labels))
+        self.rows, bits = rows[firsts[:-1]], np.log2(shape.cards[variables])
+        sizes = np.rint(np.exp2(reduce_runs(np.add, bits, firsts))).astype(np.int64)
+        strides = np.rint(np.exp2(np.cumsum(bits) - bits - spread((np.cumsum(bits) - bits)[firsts[:-1]], firsts)))
+        self.starts, self.counts = starts_of(sizes), data.counts[self.rows]
+        cells = np.cumsum(reduce_runs(np.add, np.diff(shape.slots_by_variable[0])[variables], firsts) * sizes)
+        limits.require(_CELL_BYTES * float(cells.max(initial=0)), "The fit", "Pass fewer rows.")
+        cuts = np.unique(np.r_[0, np.searchsorted(cells, np.arange(0, cells.max(initial=0), _CHUNK)), len(sizes)])
+        blocks, offsets = [sparse.csr_array((0, len(design.names)))], [np.empty(0)]
+        for low, high in itertools.pairwise(cuts):
+            own = slice(firsts[low], firsts[high])
+            nodes = rows[own], variables[own], labels[own] - low, strides[own].astype(np.int64)
+            chosen = _entries(shape, data.known, *nodes, sizes[low:high])
+            blocks.append(chosen @ design.values.T)
+            offsets.append(chosen @ design.base)
+        self.values, self.offsets = sparse.vstack(blocks, "csr"), np.concatenate(offsets)
+        if data.covariates is not None:
+            self.values.data *= data.covariates[
+                spread(spread(self.rows, self.starts), self.values.indptr), self.values.indices
+            ]
+        self.seen = self.starts[:-1] + reduce_runs(np.add, data.known[rows, variables] * strides, firsts).astype(
+            np.int64
+        )
+
+    def _chances(self, theta: Array) -> tuple[Array, Array, Array]:
+        """Each state's log weight and probability, and each case's log total."""
+        logs = self.values @ theta + self.offsets
+        tops = np.maximum(reduce_runs(np.maximum, logs, self.starts), -1e300)
+        weights = np.exp(logs - spread(tops, self.starts))
+        totals = reduce_runs(np.add, weights, self.starts)
+        return logs, weights / spread(np.maximum(totals, 1), self.starts), tops + to_logs(totals)
+
+    def log_totals(self, theta: Array) -> tuple[float, Array]:
+        """Σ count · log Σ weight, and its gradient."""
+        _, chances, totals = self._chances(theta)
+        return float(self.counts @ totals), (spread(self.counts, self.starts) * chances) @ self.values
+
+    def log_conditionals(self, theta: Array) -> tuple[float, Array]:
+        """The same for the log probabilities of the states that were seen."""
+        logs, chances, totals = self._chances(theta)
+        chances[self.seen] -= 1
+        return float(self.counts @ (logs[self.seen] - totals)), -(
+            spread(self.counts, self.starts) * chances
+        ) @ self.values
+
+    def _sums(self, weights: Array, owners: Array) -> Any:
+        cells = weights, (spread(owners, self.starts), np.arange(len(weights)))
+        return load("scipy.sparse").csr_array(cells, (owners.max(initial=-1) + 1, len(weights))) @ self.values
+
+    def curvature(self, theta: Array) -> Array:
+        """The Hessian of `log_totals`."""
+        chances = self._chances(theta)[1]
+        means, weights = self._sums(chances, np.arange(len(self.rows))), spread(self.counts, self.starts) * chances
+        return (self.values.T @ (self.values * weights[:, None]) - means.T @ (means * self.counts[:, None])).toarray()
+
+    def score_squares(self, theta: Array) -> Array:
+        """Σ over rows of the outer product of the row's gradient of `log_conditionals`."""
+        chances = self._chances(theta)[1]
+        chances[self.seen] -= 1
+        scores = self._sums(chances * spread(np.sqrt(self.counts), self.starts), self.rows).toarray()
+        return scores.T @ scores
+
+
+def _entries(
+    shape: Shape, known: Array, rows: Array, variables: Array, labels: Array, strides: Array, sizes: Array
+) -> Any:
+    """For each state of each case, marks on the entries that it selects in the tables that it touches."""
+    use_starts, uses = shape.slots_by_variable
+    degrees = np.diff(use_starts)[variables]
+    slots, nodes = uses[ranges(use_starts[variables], degrees)], np.repeat(np.arange(len(rows)), degrees)
+    _, one, pairs = np.unique(labels[nodes] * shape.count + shape.slot_factors[slots], True, True)
+    cases, counts = labels[nodes[one]], sizes[labels[nodes]]
+    distinct, places = np.unique(rows, return_inverse=True)
+    entries = shape.entries_at(known[distinct])[places[nodes[one]], shape.slot_factors[slots[one]]]
+    starts, joint, each = starts_of(sizes[cases]), ranges(0 * counts, counts), np.repeat(nodes, counts)
+    changes = joint // strides[each] % shape.cards[variables][each] - known[rows, variables][each]
+    moves = np.bincount(np.repeat(starts[pairs], counts) + joint, changes * np.repeat(shape.strides[slots], counts))
+    cells = ranges(starts_of(sizes)[cases], sizes[cases]), spread(entries, starts) + moves.astype(np.int64)
+    return load("scipy.sparse").csr_array((np.ones(len(moves)), cells), (sizes.sum(), shape.offsets[-1]))
