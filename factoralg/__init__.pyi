@@ -19,6 +19,7 @@ from .formats.libraries import (
     from_dimod as from_dimod,
     from_networkx as from_networkx,
     from_pgmpy as from_pgmpy,
+    from_pyagrum as from_pyagrum,
     to_dimod as to_dimod,
     to_pgmpy as to_pgmpy,
 )

@@ -30,7 +30,7 @@ def exported_methods() -> list[str]:
 METHODS = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower(): name for name in exported_methods()}
 
 File = Annotated[
-    Path, Argument(help="A model: .uai, .LG, .fg, .qubo or .json, perhaps with .gz or .xz.", metavar="FILE")
+    Path, Argument(help="A model: .uai, .LG, .fg, .qubo, .bif or .json, perhaps with .gz or .xz.", metavar="FILE")
 ]
 EvidenceFile = Annotated[Path | None, Option("--evidence", help="A UAI evidence file.")]
 Given = Annotated[list[str] | None, Option("--given", help="Evidence as VARIABLE=STATE. Repeat it for more.")]

@@ -14,13 +14,13 @@ from factoralg.algebra.factor import stored
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
-from factoralg.formats import libdai, native, qubo, uai
+from factoralg.formats import bif, libdai, native, qubo, uai
 from factoralg.formats.tokens import OPENERS
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 
-FORMATS = "uai", "lg", "fg", "qubo", "json"
+FORMATS = "uai", "lg", "fg", "qubo", "bif", "json"
 FilePath = str | os.PathLike[str]
 
 
@@ -35,9 +35,8 @@ def _format_of(path: FilePath, given: str | None) -> tuple[Path, str]:
         require_choice("format", given.lower(), FORMATS)
     kind = (given or uncompressed(Path(path)).suffix[1:]).lower()
     if kind not in FORMATS:
-        hint = " Load a BIF file with pgmpy, and pass it to fa.from_pgmpy." if kind == "bif" else ""
         raise InvalidInput(
-            f"{path}: the name must end in .uai, .LG, .fg, .qubo or .json, then perhaps .gz or .xz.{hint}"
+            f"{path}: the name must end in .uai, .LG, .fg, .qubo, .bif or .json, then perhaps .gz or .xz."
         )
     return Path(path), kind
 
@@ -63,7 +62,7 @@ def read(
     elif kind in ("uai", "lg"):
         model = uai.read_model(path, limits, log=kind == "lg")
     else:
-        model = (libdai if kind == "fg" else native).read_model(path, limits)
+        model = {"fg": libdai, "bif": bif, "json": native}[kind].read_model(path, limits)
     return (
         uai.read_evidence(Path(evidence), model, limits)
         if isinstance(evidence, str | os.PathLike)
@@ -75,7 +74,10 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
     """Only .json keeps everything. Other formats warn of what they lose, and refuse to change the distribution."""
     model, (path, kind) = require_model(model), _format_of(path, format)
     lost: list[str] = []
-    lines = [native.model_text(model)] if kind == "json" else _numbered_lines(model, kind, lost)
+    if kind == "json":
+        lines: Iterable[str] = [native.model_text(model)]
+    else:
+        lines = bif.model_lines(model, lost) if kind == "bif" else _numbered_lines(model, kind, lost)
     if lost:
         message = f"{path} cannot keep {'; '.join(lost)}. A .json file keeps everything."
         warn(message, LossyFormatWarning)

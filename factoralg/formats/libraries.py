@@ -1,4 +1,4 @@
-"""Models to and from dimod, pgmpy and networkx. None of them is imported until it is needed."""
+"""Models to and from dimod, pgmpy, pyAgrum and networkx. None of them is imported until it is needed."""
 
 from typing import Any
 
@@ -9,6 +9,7 @@ from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, warn
+from factoralg.formats.bayesian import require_bayesian
 from factoralg.runtime.threads import load
 
 
@@ -70,6 +71,18 @@ def from_pgmpy(network: Any) -> Model:
     return Model(factors, states=dict.fromkeys(names, 2) | states)
 
 
+def from_pyagrum(network: Any) -> Model:
+    """From a BayesNet or a MarkovRandomField. Names and labels are text, as they are in pyAgrum."""
+    if not {"IBayesNet", "IMarkovRandomField"} & {kind.__name__ for kind in type(network).__mro__}:
+        raise InvalidInput(f"Expected a pyAgrum BayesNet or MarkovRandomField, not a {type(network).__name__}.")
+    nodes = sorted(network.nodes())
+    tables = map(network.cpt, nodes) if hasattr(network, "cpt") else map(network.factor, network.factors())
+    states = {variable.name(): variable.labels() for variable in map(network.variable, nodes)}
+    # A table's array has its variables in reverse, which puts a child last.
+    factors = [Factor([one.name() for one in table.variablesSequence()][::-1], table.toarray()) for table in tables]
+    return Model(factors, states=states, variables=states)
+
+
 def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
     """A DiscreteMarkovNetwork with the evidence as factors.
 
@@ -80,13 +93,10 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
     network = networks.DiscreteBayesianNetwork() if bayesian else networks.DiscreteMarkovNetwork()
     network.add_nodes_from(model.variables)
     if bayesian:
-        _require_bayesian(model)
+        require_bayesian(model)
         for factor in model.factors:
             (*parents, child), table = factor.scope, _float_weights(factor).reshape(-1, factor.shape[-1]).T
-            try:
-                network.add_edges_from([(parent, child) for parent in parents])
-            except ValueError:
-                raise InvalidInput(f"The factors are no Bayesian network: {child!r} is its own ancestor.") from None
+            network.add_edges_from([(parent, child) for parent in parents])
             names = {name: states[name] for name in factor.scope}
             network.add_cpds(
                 discrete.TabularCPD(child, len(table), table, parents or None, factor.shape[:-1] or None, names)
@@ -112,17 +122,6 @@ def _float_weights(factor: Factor) -> Any:
     if np.abs(logs[logs > -np.inf]).max(initial=0) > 708:
         raise InvalidInput(f"The factor over {factor.scope} has weights beyond the range of pgmpy's floats.")
     return to_floats(factor.weights)
-
-
-def _require_bayesian(model: Model) -> None:
-    if lowered(model).findings:
-        raise InvalidInput("A Bayesian network cannot hold evidence. Give it to pgmpy's query instead.")
-    children = [factor.scope[-1:] for factor in model.factors]
-    if len(children) != len(model.variables) or set(children) != {(name,) for name in model.variables}:
-        raise InvalidInput("The factors are no Bayesian network: each variable must be last in exactly one.")
-    for factor in model.factors:
-        if not np.allclose(_float_weights(factor).sum(axis=-1), 1, atol=1e-3):
-            raise InvalidInput(f"The factor over {factor.scope} does not sum to 1 over its last variable.")
 
 
 def from_networkx(graph: Any, *, coupling: str = "weight", field: str = "field", spins: bool = True) -> Polynomial:

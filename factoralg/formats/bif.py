@@ -1,0 +1,276 @@
+"""The Bayesian interchange format, as bnlearn, pgmpy, aGrUM and JavaBayes write it."""
+
+from __future__ import annotations
+
+import itertools
+import math
+import re
+from collections.abc import Iterator
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from factoralg.algebra.model import Model, table_model
+from factoralg.algebra.scalars import to_floats
+from factoralg.errors import InvalidInput, unknown, warn
+from factoralg.formats.bayesian import own_ancestor, require_bayesian
+from factoralg.formats.tokens import MAX_ENTRIES, as_number, number_fault, read_text
+from factoralg.network.runs import owners_of, reduce_runs, starts_of
+from factoralg.network.shape import Shape
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# Rounding to two digits moves a row's sum by this much for each state; no file is taken to be coarser than the most.
+_ROUNDING, _MOST_ROUNDING = 0.005, 0.05
+# A row that is this near to 1 is kept as it was written.
+_FLOAT_NOISE = 1e-14
+_MAX_PARENTS = 59
+
+_QUOTED, _COMMENT = r'"[^"\n]*+"', r"//[^\n]*+|/\*.*?\*/"
+_GAP = re.compile(rf"(?:[\s;]++|{_COMMENT}|property\b(?:[^;\"]++|\"[^\"]*+\"(?=\s*;)|{_QUOTED}|\")*+;)*+", re.S)
+_PIECE = re.compile(rf'((?:[^{{}};"/]++|{_QUOTED}|{_COMMENT}|/(?!\*))*+)(.?)', re.S)
+_COMMENTS = re.compile(rf"({_QUOTED})|{_COMMENT}", re.S)
+_BY_COMMAS, _BY_SPACES = re.compile(rf'(?:[^,|"]|{_QUOTED})++'), re.compile(rf'{_QUOTED}|[^\s,|"]++')
+_PLAIN = re.compile(r'(?!.*(?://|/\*))[^\s,;|{}()"]+')
+# Most blocks have no comments or quotations, and are split at once.
+_PLAIN_BODY, _PLAIN_ROW = re.compile(r'[^{}"/]*+\}'), re.compile(r"[^\s;][^;]*+")
+_TINY = re.compile(r"[eE]-[0-9]{3}|0{300}")
+
+
+class _Reader:
+    """A statement runs up to the next brace or semicolon."""
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._path, self._limits, self._text = path, limits, read_text(path, limits, ",;")
+        self._start = self._position = self._entries = 0
+        self.states: dict[str, dict[str, int]] = {}
+        self.places: dict[str, int] = {}
+        self.parents: dict[str, tuple[str, ...]] = {}
+        self.tables: list[Array] = []
+        self.row_places: list[Array] = []
+
+    def where(self, position: int) -> str:
+        line = self._text.count("\n", 0, position) + 1
+        return f"{self._path}, line {line}"
+
+    def error(self, cause: object, position: int | None = None) -> InvalidInput:
+        return InvalidInput(f"{self.where(self._start if position is None else position)}: {str(cause).rstrip('.')}.")
+
+    def _statement(self, ends: str, what: str, *, skip: bool = True) -> tuple[str, str]:
+        """Its text without comments, and the mark that ends it. Where the file may end, `ends` holds a space."""
+        self._start = _GAP.match(self._text, self._position).end() if skip else self._position  # type: ignore[union-attr]
+        found = _PIECE.match(self._text, self._start)
+        assert found is not None
+        (text, end), self._position = found.groups(), found.end()
+        text = (_COMMENTS.sub(lambda part: part[1] or " ", text) if "/" in text else text).strip()
+        if end in ('"', "/"):
+            raise self.error(f"a {'comment' if end == '/' else 'quotation'} is never closed", self._position)
+        if (end or " ") not in ends or (text and not end):
+            seen = f"{text[:40]}{end}"
+            raise self.error(f"expected {what}, but found {seen!r}" if seen else f"the file ends before {what}")
+        return text, end
+
+    def read(self) -> None:
+        """Tables wait until every variable has been declared."""
+        waiting = []
+        while (statement := self._statement("{ ", "a block such as 'variable NAME {'"))[1]:
+            kind, rest = re.match(r"(?s)(\w*)\s*(.*)", statement[0]).groups()  # type: ignore[union-attr]
+            if kind.lower() == "variable" and rest:
+                self._variable(_unquoted(rest))
+            elif kind.lower() == "probability" and rest[:1] + rest[-1:] == "()":
+                waiting.append((rest[1:-1], self._start, self._body()))
+            elif kind.lower() == "network":
+                self._body()
+            else:
+                raise self.error(f"a block is a network, a variable or a probability, not {statement[0][:40]!r}")
+        if not self.states and not waiting:
+            raise self.error("the file declares no variable" if self._text.strip() else "the file is empty", 0)
+        for heading, self._start, body in waiting:
+            self._table(heading, body)
+
+    def _body(self) -> list[tuple[str, int]]:
+        plain = _PLAIN_BODY.match(self._text, self._position)
+        if plain and "property" not in plain[0]:
+            self._position = plain.end()
+            return [(row[0], row.start()) for row in _PLAIN_ROW.finditer(self._text, plain.start(), plain.end() - 1)]
+        statements, end = [], ""
+        while end != "}":
+            text, end = self._statement(";}", "a row that ends in ';', or the block's '}'")
+            statements += [(text, self._start)] * bool(text)
+        return statements
+
+    def _variable(self, name: str) -> None:
+        if name in self.states:
+            raise self.error(f"the variable {name!r} is declared twice")
+        self.places[name], what = self._start, f"'type discrete [ N ] {{' for {name!r}"
+        kind = self._statement("{", what)[0]
+        if not (count := re.fullmatch(r"(?i)type\s+discrete\s*\[\s*([0-9]{1,18})\s*\]", kind)):
+            raise self.error(f"expected {what}, but found {kind[:40]!r}")
+        labels = _items(self._statement("}", f"the states of {name!r} and a '}}'", skip=False)[0], int(count[1]))
+        if len(labels) != int(count[1]) or not labels:
+            raise self.error(f"{name!r} declares {count[1]} states and lists {len(labels)}")
+        self.states[name] = {label: index for index, label in enumerate(labels)}
+        if len(self.states[name]) < len(labels):
+            raise self.error(f"{name!r} lists one of its states twice")
+        if rest := self._statement("}", f"the '}}' that closes {name!r}")[0]:
+            raise self.error(f"expected the '}}' that closes {name!r}, but found {rest[:40]!r}")
+
+    def _table(self, heading: str, body: list[tuple[str, int]]) -> None:
+        names = _items(heading, None)
+        if not all(name in self.states for name in names) and not {",", "|"} & set(heading):
+            names = _items(heading, 0)
+        for name in (name for name in names or [""] if name not in self.states):
+            raise self.error(unknown("variable", name, self.states))
+        (child, *parents), start = names, self._start
+        if child in self.parents or len(set(names)) < len(names):
+            raise self.error(f"{child!r} has a second table" if child in self.parents else "a variable is named twice")
+        self._entries += math.prod(len(self.states[name]) for name in names)
+        if self._entries > MAX_ENTRIES or len(parents) > _MAX_PARENTS:
+            raise self.error(f"{child!r} goes past the limit of {MAX_ENTRIES:,} entries or {_MAX_PARENTS} parents")
+        self._limits.require_input(self._entries, len(self.states), str(self._path))
+        table, places = self._filled(child, parents, body)
+        self.parents[child], self.places[child] = tuple(parents), start
+        self.tables.append(table.ravel())
+        self.row_places.append(places)
+
+    def _filled(self, child: str, parents: list[str], body: list[tuple[str, int]]) -> tuple[Array, Array]:
+        """The table, and the place in the file of each of its rows."""
+        given, width, start = [self.states[name] for name in parents], len(self.states[child]), self._start
+        count, rows, others = math.prod(map(len, given)), dict[int, tuple[str, int]](), None
+        for text, self._start in body:
+            if text[0] == "(" and ")" in text:
+                labels, _, numbers = text[1:].rpartition(")")
+                if rows.setdefault(self._row(labels, parents, given), (numbers, self._start))[1] != self._start:
+                    raise self.error(f"{child!r} has a second row for ({labels.strip()})")
+            elif text[:7].lower() == "default" and others is None:
+                others = self._numbers([(text[7:], self._start)], width, child), self._start
+            elif text[:5].lower() == "table" and others is None:  # here alone the child changes slowest
+                others = (
+                    self._numbers([(text[5:], self._start)], count * width, child).reshape(width, -1).T,
+                    self._start,
+                )
+            else:
+                raise self.error(f"expected a row in brackets, or one 'table' or 'default', not {text[:40]!r}")
+        table, places = np.empty((count, width)), np.empty(count, np.int64)
+        if others is not None:
+            table[:], places[:] = others
+        if rows:
+            numbered = np.array(list(rows))
+            table[numbered] = self._numbers(list(rows.values()), width, child)
+            places[numbered] = [place for _, place in rows.values()]
+        if others is None and len(rows) < count:
+            first = next(labels for number, labels in enumerate(itertools.product(*given)) if number not in rows)
+            raise self.error(f"{child!r} has no row for ({', '.join(first)}), and no default", start)
+        return table, places
+
+    def _row(self, text: str, parents: list[str], given: list[dict[str, int]]) -> int:
+        number, labels = 0, text.split(",")
+        for label, states in zip(labels, given):  # as nearly every file has it
+            if (index := states.get(label.strip())) is None or len(labels) != len(given):
+                break
+            number = number * len(states) + index
+        else:
+            if given:
+                return number
+        number, labels = 0, _items(text, len(parents))
+        if len(labels) != len(parents):
+            raise self.error(f"the row names {len(labels)} states for {len(parents)} parents, or lacks its ';'")
+        for label, name, states in zip(labels, parents, given):
+            if label not in states:
+                raise self.error(unknown("state", label, states, f" of {name!r}"))
+            number = number * len(states) + states[label]
+        return number
+
+    def _numbers(self, rows: list[tuple[str, int]], width: int, child: str) -> Array:
+        words = [text.replace(",", " ").split(None, width) for text, _ in rows]
+        with suppress(ValueError):
+            values = np.array(words, float).reshape(len(rows), width)
+            whole = "".join(text for text, _ in rows)
+            suspect = "_" in whole or (("-" in whole or "0" * 300 in whole) and _TINY.search(whole))
+            if values.min(initial=0) == 0 and values.max(initial=0) < math.inf and not suspect:
+                return values
+        for row, (text, place) in zip(words, rows):
+            for word in row[:width]:
+                if fault := number_fault(word, as_number(word), "weight"):
+                    raise self.error(f"the probability {word[:40]!r} {fault}", place)
+            if len(row) != width:
+                commas = "; a decimal comma must be a point" * bool(re.search(r"\d,\d+\s*,?\s", text))
+                found = "more" if len(row) > width else len(row)
+                raise self.error(f"{child!r} needs {width:,} probabilities here, and has {found}{commas}", place)
+        return np.array(words, float)
+
+    def normalised(self) -> Array:
+        """All the tables, end to end."""
+        values, counts = np.concatenate(self.tables), list(map(len, self.row_places))
+        widths = np.repeat([len(self.states[child]) for child in self.parents], counts)
+        with np.errstate(over="ignore"):
+            sums = reduce_runs(np.add, values, starts_of(widths))
+        misses = np.abs(sums - 1)
+        far = misses > np.minimum(_ROUNDING * widths, _MOST_ROUNDING) + _FLOAT_NOISE
+        for row in np.flatnonzero(far)[:1]:
+            child = list(self.parents)[owners_of(starts_of(counts))[row]]
+            more = f", and {far.sum() - 1:,} more rows miss it" * bool(far.sum() > 1)
+            cause = f"a row of {child!r} sums to {sums[row]:.4g}, not 1{more}. Such rows are used as they stand."
+            warn(f"{self.where(np.concatenate(self.row_places)[row])}: {cause}", UserWarning)
+        return values / np.repeat(np.where(far | (misses < _FLOAT_NOISE), 1.0, sums), widths)
+
+
+def _unquoted(text: str) -> str:
+    text = text.strip()
+    return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
+
+
+def _items(text: str, count: int | None) -> list[str]:
+    """Separated by commas, or else by spaces if commas do not give `count` of them."""
+    items = [item for item in _BY_COMMAS.findall(text) if item.strip()]
+    spaced = count not in (None, len(items)) or any(item.count('"') > 2 for item in items)
+    return list(map(_unquoted, _BY_SPACES.findall(text) if spaced else items))
+
+
+def read_model(path: Path, limits: Limits) -> Model:
+    reader = _Reader(path, limits)
+    reader.read()
+    for name in (name for name in reader.states if name not in reader.parents):
+        raise reader.error(f"the variable {name!r} has no probability block", reader.places[name])
+    for name in own_ancestor(reader.parents):
+        raise reader.error(f"{name!r} is its own ancestor", reader.places[name])
+    numbers = {name: number for number, name in enumerate(reader.states)}
+    scopes = ([numbers[name] for name in (*parents, child)] for child, parents in reader.parents.items())
+    shape, labels = Shape.of(list(map(len, reader.states.values())), scopes), reader.states.items()
+    return table_model(shape, reader.normalised(), False, list(numbers), {n: tuple(s) for n, s in labels})
+
+
+def _spelled(values: tuple[object, ...], what: str) -> list[str]:
+    texts = list(map(str, values))
+    if len(set(texts)) < len(texts):
+        raise InvalidInput(f"Two {what} are the same as text, so a .bif file could not tell them apart.")
+    for text in (text for text in texts if re.search(r'["\n\r]', text)):
+        raise InvalidInput(f"A .bif file cannot hold the quotation mark or line break in {text!r}. Use .json.")
+    return [text if _PLAIN.fullmatch(text) else f'"{text}"' for text in texts]
+
+
+def model_lines(model: Model, lost: list[str]) -> Iterator[str]:
+    require_bayesian(model)
+    if not model.variables:
+        raise InvalidInput("A .bif file needs at least one variable.")
+    names = dict(zip(model.variables, _spelled(model.variables, "variables")))
+    labels = {name: _spelled(states, f"states of {name!r}") for name, states in model.states.items()}
+    if not all(isinstance(value, str) for value in itertools.chain(names, *model.states.values())):
+        lost.append("the types of names and labels (they become text)")
+    if any(f.weights.dtype == object and f.weights.tolist() != to_floats(f.weights).tolist() for f in model.factors):
+        lost.append("exact numbers (they are rounded)")
+    return _lines(model, names, labels)
+
+
+def _lines(model: Model, names: dict[object, str], labels: dict[object, list[str]]) -> Iterator[str]:
+    yield "network unknown {\n}"
+    for name, states in labels.items():
+        yield f"variable {names[name]} {{\n  type discrete [ {len(states)} ] {{ {', '.join(states)} }};\n}}"
+    for factor in model.factors:
+        *parents, child = factor.scope
+        yield f"probability ( {names[child]}{' | ' * bool(parents)}{', '.join(map(names.__getitem__, parents))} ) {{"
+        rows = to_floats(factor.weights).reshape(-1, factor.shape[-1])
+        for given, row in zip(itertools.product(*map(labels.__getitem__, parents)), rows):
+            yield f"  {'(' + ', '.join(given) + ')' if given else 'table'} {', '.join(map(repr, row.tolist()))};"
+        yield "}"
