@@ -10,11 +10,12 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.evidence import state_index
 from factoralg.algebra.model import Model, lowered
-from factoralg.algebra.names import names_of
+from factoralg.algebra.names import name_of, names_of
 from factoralg.engines.local.population import COVER
 from factoralg.engines.local.search import SEARCH_WORK, repaired
-from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
+from factoralg.errors import ImpossibleEvidence, unknown
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate, ceiling
 from factoralg.network.rounding import rounding_doubt, rounding_margin, weight_tolerance
@@ -32,10 +33,14 @@ _SEARCH_ROUNDS = 20_000
 
 
 class Marginals(Mapping[Name, Array]):
-    """The probabilities of each variable's states, by name. `exact` says whether they are."""
+    """The probabilities of each variable's states, by name. `exact` says whether they are.
 
-    def __init__(self, model: Model, flat: Array, exact: bool) -> None:
+    `error` is how far one of them may be off, which is 1 where the method has no estimate.
+    """
+
+    def __init__(self, model: Model, flat: Array, exact: bool, error: float | None = None) -> None:
         self.model, self.flat, self.exact = model, flat, exact
+        self.error = 0.0 if exact else 1.0 if error is None else error
 
     @cached
     def _starts(self) -> Array:
@@ -58,6 +63,12 @@ class Marginals(Mapping[Name, Array]):
             and all(np.array_equal(self[name], other[name]) for name in self)
         )
 
+    def probability(self, variable: Name, label: Any) -> Any:
+        """Of one state, by its label; for a batch, an array over its rows."""
+        source = lowered(self.model)
+        found = self[variable][..., state_index(name_of(variable), source.labels_at(source.position(variable)), label)]
+        return found if found.ndim else labelled(float(found), EXACT if self.exact else ESTIMATE, self.error)
+
     def to_array(self) -> Array:
         """A row for each variable, in the model's order, padded with zeros to the largest number of states."""
         rows = owners_of(self._starts)
@@ -66,12 +77,20 @@ class Marginals(Mapping[Name, Array]):
         return table
 
     def to_pandas(self) -> Any:
-        """A DataFrame with a row for each variable and a column for each state label; NaN where it has none."""
+        """A DataFrame with a row for each variable and a column for each state label; NaN where it has none.
+
+        For a batch, there is a row for each row of evidence, and a column for each variable and label.
+        """
         pandas = load("pandas")
         if self.flat.ndim > 1:
-            raise InvalidInput("These marginals are for many rows of evidence. Take one row of the batch first.")
-        rows = [dict(zip(self.model.states[name], self[name])) for name in self]
-        frame = pandas.DataFrame(rows, index=pandas.Index(list(self), name="variable", tupleize_cols=False))
+            pairs = [(name, label) for name, labels in self.model.states.items() for label in labels]
+            levels = [pandas.Index([pair[k] for pair in pairs], object, tupleize_cols=False) for k in range(2)]
+            frame = pandas.DataFrame(
+                self.flat.copy(), None, pandas.MultiIndex.from_arrays(levels, names=["variable", "state"])
+            )
+        else:
+            rows = [dict(zip(self.model.states[name], self[name])) for name in self]
+            frame = pandas.DataFrame(rows, index=pandas.Index(list(self), name="variable", tupleize_cols=False))
         frame.attrs["exact"] = self.exact
         return frame
 
@@ -167,13 +186,13 @@ class Inference:
         """From beliefs about the core's entries, or about its states alone."""
         factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
         if kind == EXACT:
-            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
+            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
             details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
         elif log_z is not None:
             log_z, details["log_z_error"] = within_reason(core, beliefs, log_z, kind, details.get("log_z_error"))
         if factors is not None:
             factors.error = details.get("error")
-        marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT)
+        marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT, details.get("error"))
         return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
 
     @classmethod
@@ -373,6 +392,16 @@ class Samples:
         if not lowered(self.model).labels:
             return self.indices.astype(dtype or np.int64)
         return np.asarray(np.stack([self[name] for name in self.variables], axis=1), dtype)
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of labels, with a column for each variable. Weighted draws get one more, `log_weight`."""
+        pandas, names = load("pandas"), list(self.variables)
+        columns = [self[name] for name in names]
+        if not self.exact and np.ptp(np.maximum(self.log_weights, -1e300)):
+            columns, names = [*columns, self.log_weights], [*names, "log_weight"]
+        frame = pandas.DataFrame(dict(enumerate(columns)), range(len(self)))
+        frame.columns, frame.attrs["exact"] = pandas.Index(names, tupleize_cols=False), self.exact
+        return frame
 
     def __repr__(self) -> str:
         quality = "exact" if self.exact else f"weighted, worth {self.effective_size:,.0f}"

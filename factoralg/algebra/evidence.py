@@ -61,6 +61,9 @@ def state_weights(name: Name, labels: Sequence[Any], finding: Any) -> tuple[Scal
         return tuple(map(rational, weights))
     if isinstance(finding, list):
         raise InvalidInput(f"The evidence {finding} on {name!r} is ambiguous: use fa.OneOf(...) or fa.Likelihood(...).")
+    if type(finding) in (int, str):
+        index = state_index(name, labels, finding)
+        return (0,) * index + (1,) + (0,) * (len(labels) - index - 1)
     states = finding.states if isinstance(finding, OneOf) else finding if isinstance(finding, set) else (finding,)
     allowed = {state_index(name, labels, state) for state in states}
     return tuple(int(i in allowed) for i in range(len(labels)))

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import copy
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from functools import wraps
+from itertools import chain
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -15,7 +16,8 @@ from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
 from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.network.core import Core, reduce
-from factoralg.network.runs import starts_of
+from factoralg.network.relevance import conditional_slots
+from factoralg.network.runs import ranges, starts_of
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -23,6 +25,12 @@ from factoralg.runtime.threads import cached
 
 # Sums of log weights, and their squares in error estimates, must stay finite.
 MAX_LOG_WEIGHT = 1e100
+Value = TypeVar("Value")
+
+
+def _shared(compute: Callable[[Lowered], Value]) -> cached[Value]:
+    """A property that does not depend on the evidence, and is computed once for a model and all that condition it."""
+    return cached(wraps(compute)(lambda self: getattr(self.parent, compute.__name__) if self.parent else compute(self)))
 
 
 @dataclass(frozen=True, eq=False)
@@ -38,18 +46,18 @@ class Lowered:
     is_energy: bool = False
     flat: tuple[Shape, Array, bool] | None = None
     listed: tuple[Factor, ...] | None = None
+    parent: Lowered | None = None  # the same with other evidence
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key != "core"}
 
     def with_findings(self, findings: dict[int, tuple[Scalar, ...]]) -> Lowered:
-        """It shares all that has been computed and does not depend on the evidence."""
-        made = copy.copy(self)
+        made = Lowered.__new__(Lowered)
+        made.__dict__.update(self.__getstate__(), findings=findings, parent=self.parent or self)
         made.__dict__.pop("state_logs", None)
-        made.__dict__["findings"] = findings
         return made
 
-    @cached
+    @_shared
     def factors(self) -> tuple[Factor, ...]:
         if self.listed is not None:
             return self.listed
@@ -87,7 +95,7 @@ class Lowered:
         chosen = self.state_logs[self.network.shape.state_starts[:-1] + states]
         return self.network.log_weight(states) + chosen.sum(axis=-1)
 
-    @cached
+    @_shared
     def index(self) -> dict[Name, int]:
         return {name: i for i, name in enumerate(self.variables)}
 
@@ -119,7 +127,7 @@ class Lowered:
             tables.append(np.outer(values, pattern).ravel())
         return Shape(self.cards, starts_of(np.concatenate(arities)), np.concatenate(members)), np.concatenate(tables)
 
-    @cached
+    @_shared
     def expansion(self) -> tuple[float, float]:
         """The entries of all tables and states, and the same counted once for each axis. No table is built."""
         if self.polynomial is not None:
@@ -146,7 +154,7 @@ class Lowered:
     def factor_shape(self) -> Shape:
         return Shape.of(self.cards, ([self.index[name] for name in factor.scope] for factor in self.factors))
 
-    @cached
+    @_shared
     def network(self) -> Network:
         """The factors in floats, without the evidence."""
         self.require_fit(Limits.whole())
@@ -161,13 +169,21 @@ class Lowered:
         require_moderate(logs)
         return Network(shape, logs)
 
+    @_shared
+    def conditionals(self) -> Array:
+        return conditional_slots(self.network)
+
     @cached
     def state_logs(self) -> Array:
         """The evidence in floats: a log weight for each state."""
         starts = starts_of(self.cards)
         logs = np.zeros(starts[-1])
-        for i, weights in self.findings.items():
-            logs[starts[i] : starts[i + 1]] = exact_logs(np.array(weights, dtype=object))
+        if self.findings:
+            positions, weights = np.array(list(self.findings)), list(chain.from_iterable(self.findings.values()))
+            plain = set(map(type, weights)) == {int} and max(weights) <= 1
+            logs[ranges(starts[positions], self.cards[positions])] = exact_logs(
+                np.array(weights, float if plain else object)
+            )
         return logs
 
     @cached

@@ -16,6 +16,8 @@ from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, scalar
 from factoralg.algebra.term_arrays import pairwise_tables
 from factoralg.errors import InvalidInput
+from factoralg.network.relevance import needed
+from factoralg.network.runs import ranges
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -187,6 +189,27 @@ def with_logs(model: Model, logs: Array) -> Model:
 def with_scopes(model: Model, shape: Shape) -> Model:
     """The same distribution, with factors of weight 1 added last, so that their marginals can be read."""
     return with_network(model, lowered(model).network.extended(Network(shape, np.zeros(shape.offsets[-1]))))
+
+
+def needed_for(model: Model, positions: Sequence[int] | None) -> Model:
+    """A smaller model with the same distribution of these variables or, without any, the same Z.
+
+    The variables that it does without are left with one state.
+    """
+    old = lowered(model)
+    if not old.conditionals.any() and (positions is None or not old.findings):
+        return model
+    targets = None if positions is None else np.array(positions, np.int64)
+    factors, variables = needed(old.network, old.conditionals, old.state_logs, targets)
+    if factors.all():
+        return model
+    part, cards = old.network.select(factors.nonzero()[0]), np.where(variables, old.cards, 1)
+    network = Network(Shape(cards, part.shape.starts, part.shape.members), part.logs)
+    source = Lowered(old.variables, cards, old.labels, old.findings, flat=(network.shape, network.logs, True))
+    source.__dict__.update(
+        network=network, state_logs=old.state_logs[ranges(old.network.shape.state_starts[:-1], cards)]
+    )
+    return model_of(source)
 
 
 def require_model(model: Any) -> Model:

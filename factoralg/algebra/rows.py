@@ -1,8 +1,13 @@
 """Rows of evidence or of data, from mappings, an array or a DataFrame, with missing values."""
 
+from __future__ import annotations
+
+import copy
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from functools import cache, partial
+from itertools import chain, repeat
 from typing import Any
 
 import numpy as np
@@ -16,6 +21,10 @@ from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 
 MISSING = -1
+# With more than this share of distinct rows, copying their results out costs what was saved.
+_FEW_REPEATS = 0.8
+# Up to this many labels, comparing a column with each is faster than looking each value up.
+_FEW_LABELS = 64
 
 
 class Rows:
@@ -27,14 +36,30 @@ class Rows:
     def __init__(self, model: Model, rows: Any) -> None:
         self.model, self.soft = model, dict[int, dict[int, Any]]()
         count, columns = _columns(model, rows)
-        self.states = np.full((count, len(model.variables)), MISSING, np.int32)
+        self.states = np.full((count, len(model.variables)), MISSING, np.int32, order="F")
         for name, values in columns:
             i = lowered(model).position(name)
-            known = {label: index for index, label in enumerate(lowered(model).labels_at(i))} | {None: MISSING}
-            try:
-                self.states[:, i] = [known[value] if value == value else MISSING for value in values]
-            except (KeyError, TypeError, ValueError):
-                self.states[:, i] = [self._read(row, i, value) for row, value in enumerate(values)]
+            found = _indices(lowered(model).labels_at(i), values)
+            if found is None:
+                listed = values.tolist() if isinstance(values, np.ndarray) else values
+                found = [self._read(row, i, value) for row, value in enumerate(listed)]
+            self.states[:, i] = found
+
+    def distinct(self) -> tuple[Rows, Array | None]:
+        """The rows without repeats and, for each of ours, its copy among them; or None where few repeat."""
+        cards = lowered(self.model).cards
+        used = np.flatnonzero(self.states.max(axis=0, initial=MISSING) != MISSING)
+        if self.soft or np.log2(cards[used] + 1).sum() > 62:
+            return self, None
+        keys = np.zeros(len(self), np.int64)
+        for i in used.tolist():
+            keys = keys * (cards[i] + 1) + self.states[:, i]
+        _, firsts, copies = np.unique(keys, return_index=True, return_inverse=True)
+        if len(firsts) > _FEW_REPEATS * len(self):
+            return self, None
+        fewer = copy.copy(self)
+        fewer.states = self.states[firsts]
+        return fewer, copies
 
     def _read(self, row: int, i: int, value: Any) -> int:
         name, labels = self.model.variables[i], lowered(self.model).labels_at(i)
@@ -72,6 +97,31 @@ class Rows:
                 weights = np.array(state_weights(model.variables[i], lowered(model).labels_at(i), finding), object)
                 logs[row - rows.start, starts[i] : starts[i + 1]] = exact_logs(weights)
         return logs
+
+
+def _indices(labels: Sequence[Any], values: Any) -> Any:
+    """None unless each value is plainly a label or missing."""
+    if isinstance(values, np.ndarray):
+        if type(values) is np.ndarray and values.dtype.kind in "biuf" and len(labels) <= _FEW_LABELS:
+            found, values = np.full(len(values), MISSING, np.int32), np.ascontiguousarray(values)
+            for index, label in enumerate(labels):
+                if type(label) in (int, bool) and abs(label) <= 1 << 11:  # every float type holds these
+                    found += (values == label) * np.int32(index + 1)
+            if ((found != MISSING) | (values != values)).all():
+                return found
+        values = values.tolist()
+    known = {label: index for index, label in enumerate(labels)} | {None: MISSING}
+    with suppress(KeyError, TypeError):
+        return np.fromiter(map(known.__getitem__, values), np.int32, len(values))
+    with suppress(KeyError, TypeError, ValueError):
+        return [known[value] if value == value else MISSING for value in values]
+    return None
+
+
+def _column(series: Any) -> Any:
+    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
+        return series.to_numpy()
+    return series.to_numpy(object, na_value=None)
 
 
 def _is_missing(value: Any) -> bool:
@@ -114,7 +164,7 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
             rows = rows.to_frame().T
         if not rows.columns.is_unique:
             raise InvalidInput("Two columns of the data have the same name.")
-        return len(rows), zip(rows.columns, rows.astype(object).where(rows.notna(), None).to_numpy().T.tolist())
+        return len(rows), ((name, _column(series)) for name, series in rows.items())
     if isinstance(rows, np.ndarray) and rows.dtype.names:
         records = np.atleast_1d(rows)
         return len(records), zip(
@@ -124,12 +174,15 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
         rows = [rows]
     if isinstance(rows, str) or not isinstance(rows, Iterable):
         raise InvalidInput(f"Rows are a list of mappings, an array or a DataFrame, not {rows!r}.")
-    listed = rows.tolist() if isinstance(rows, np.ndarray) else _by_name(model, list(rows))
-    if all(row is None or isinstance(row, Mapping) for row in listed):
-        columns: dict[Name, list[Any]] = {}
-        for number, row in enumerate(listed):
-            for key, value in (row or {}).items():
-                (columns.get(key) or columns.setdefault(key, [None] * len(listed)))[number] = value
+    if type(rows) is np.ndarray and rows.shape[1:] == (len(model.variables),):
+        return len(rows), zip(model.variables, rows.T)
+    listed = rows.tolist() if isinstance(rows, np.ndarray) else list(rows)
+    plain = set(map(type, listed)) == {dict}
+    listed = listed if plain else _by_name(model, listed)
+    if plain or all(row is None or isinstance(row, Mapping) for row in listed):
+        mappings = listed if plain else [dict(row or {}) for row in listed]
+        keys = dict.fromkeys(chain.from_iterable(mappings))
+        columns = {key: list(map(dict.get, mappings, repeat(key))) for key in keys}
         merged: dict[int, list[Any]] = {}
         for key, values in columns.items():  # a name and its variable may both have been used
             other = merged.setdefault(lowered(model).position(key), values)

@@ -13,6 +13,7 @@ from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
 from factoralg.planning.plan import format_count
 from factoralg.runtime.limits import Limits, format_bytes
+from factoralg.runtime.threads import load
 from factoralg.text import as_columns, as_text
 
 app = Typer(
@@ -334,3 +335,14 @@ def convert(
 ) -> None:
     """Write a model in another format."""
     fa.write(arg.model_in(file, evidence, given, maximize), target)
+
+
+@app.command()
+def precompile() -> None:
+    """Compile every kernel now, so that no later call waits for the compiler."""
+
+    def show(seconds: float) -> None:
+        print(f"Compiled the kernels in {seconds:.0f} s." if seconds else "The kernels were compiled already.")
+
+    note("Compiling kernels. This takes a minute or two, unless it has been done.")
+    watched(load("factoralg.cli.precompile").precompile, show, partial=False)

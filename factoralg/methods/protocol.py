@@ -42,6 +42,9 @@ class Method(Protocol):
     def pinned(self, model: Model) -> Method:
         """The method with its planning done, for use on many models of this shape."""
 
+    def unseen(self) -> Method:
+        """For an answer that does not show its plan, which then need only be good enough."""
+
     def exactly(self) -> tuple[Exact, int | None]:
         """The exact method that it allows, and the width that this must keep to."""
 

@@ -8,12 +8,9 @@ import numpy as np
 
 from factoralg.errors import ImpossibleEvidence
 from factoralg.network.runs import owners_of, ranges, reduce_runs, spread
-from factoralg.network.shape import Network, Shape
-from factoralg.runtime.jit import Array, kernel
+from factoralg.network.shape import Network, Shape, is_extreme
+from factoralg.runtime.jit import Array, kernel, tight
 from factoralg.runtime.threads import cached
-
-# A log weight of this size rounds those that are added to it by more than 1e-11.
-EXTREME = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,8 +25,16 @@ class Core(Network):
     source: Shape
     variables: Array  # the source's number of each variable
     alive: Array  # which of the source's states are left
-    entry_targets: Array  # for each entry of the source, ours that it was added to, or -1
-    state_targets: Array  # the same for each state of the source
+    kept: Array  # the source's entries that are left
+    targets: Array  # for each of those, ours that it was added to
+    state_targets: Array  # the same for each state of the source, or -1
+
+    @cached
+    def entry_targets(self) -> Array:
+        """The same for each entry of the source."""
+        targets = np.full(self.source.offsets[-1], -1)
+        targets[self.kept] = self.targets
+        return targets
 
     @property
     def unary_count(self) -> int:
@@ -48,11 +53,12 @@ class Core(Network):
 
     def gather(self, logs: Array | None, state_logs: Array | None = None) -> Array:
         """Numbers for the source's entries and states, added up in our layout."""
-        total = np.zeros(len(self.logs) + 1)
-        for targets, values in ((self.entry_targets, logs), (self.state_targets, state_logs)):
-            if values is not None:
-                total += np.bincount(targets + 1, values, len(total))
-        return total[1:]
+        total = np.zeros(len(self.logs))
+        if logs is not None:
+            total += np.bincount(self.targets, logs if len(logs) == len(self.kept) else logs[self.kept], len(total))
+        if state_logs is not None:
+            total += np.bincount(self.state_targets[self.alive], state_logs[self.alive], len(total))
+        return total
 
     def weigh(self, logs: Array, state_logs: Array | None) -> Array:
         """`gather` for log weights. What a table adds to every state must not swamp those that it is added to."""
@@ -104,19 +110,15 @@ class Core(Network):
         return kept[first + rank] - starts[:-1]
 
 
-def is_extreme(logs: Array) -> bool:
-    return bool(logs.max(initial=0) > EXTREME or logs.min(initial=0, where=logs > -np.inf) < -EXTREME)
-
-
 def reduce(network: Network, state_logs: Array | None = None) -> Core:
     """The core of a network under evidence, given as a log weight for each state. Raises if it finds that Z = 0."""
     source = network.shape
     evidence = np.zeros(source.state_starts[-1]) if state_logs is None else state_logs
-    alive, kept = evidence > -np.inf, np.ones(len(network.logs), bool)
-    if not alive.all() or np.isneginf(network.logs).any():
+    alive, kept = evidence > -np.inf, None
+    if not alive.all() or network.has_zeros.any():
         layout = source.starts, source.members, source.strides, source.offsets, source.state_starts
-        prune = _prune.sized(4 * len(network.logs) * int(source.arities.max(initial=0)))
-        prune(*layout, source.slot_factors, *source.slots_by_variable, network.logs > -np.inf, alive, kept)
+        prune = _prune.sized(2 * len(network.logs) + 40 * len(source.members))
+        kept = prune(layout, source.slot_factors, *source.slots_by_variable, network.logs, network.has_zeros, alive)
     counts = reduce_runs(np.add, alive.astype(np.int64), source.state_starts)
     if not counts.all():
         raise ImpossibleEvidence
@@ -131,13 +133,12 @@ def reduce(network: Network, state_logs: Array | None = None) -> Core:
     firsts = np.full(left.count, constant)
     firsts[wide] = shape.offsets[len(left.cards) : -2]
     firsts[single] = shape.state_starts[left.members[left.starts[:-1][single]]]
-    entry_targets = np.full(len(kept), -1)
-    entry_targets[kept] = ranges(firsts, left.sizes)
+    entries = np.arange(len(network.logs)) if kept is None else kept, ranges(firsts, left.sizes)
     varying = alive & spread(free, source.state_starts)
     state_targets = np.where(varying, np.cumsum(varying) - 1, np.where(alive, constant, -1))
 
-    core = Core(shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, entry_targets, state_targets)
-    core.logs[:] = core.weigh(network.logs, state_logs)
+    core = Core(shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, *entries, state_targets)
+    core.logs[:] = (core.weigh if network.is_extreme else core.gather)(network.logs, state_logs)
     if core.logs[-1] == -np.inf:
         raise ImpossibleEvidence
     return core
@@ -150,48 +151,57 @@ def clamped(shape: Shape, state: Array, fixed: Array) -> Array:
     return np.where(chosen | ~fixed[owners], 0.0, -np.inf)
 
 
+@tight
+def _list_entries(layout: tuple, alive: Array, factor: int, entries: Array, at: int) -> int:
+    """Lists, from `at` on, the factor's entries whose states are all alive. Returns their number."""
+    starts, members, strides, offsets, state_starts = layout
+    entries[at], count = offsets[factor], 1
+    for slot in range(starts[factor + 1] - 1, starts[factor] - 1, -1):
+        first, blocks, last = state_starts[members[slot]], 0, 0
+        for state in range(first, state_starts[members[slot] + 1]):
+            if alive[state]:
+                source, target = entries[at + max(blocks - 1, 0) * count :], entries[at + blocks * count :]
+                move = (state - first - last) * strides[slot]
+                for i in range(count if blocks or move else 0):
+                    target[i] = source[i] + move
+                blocks, last = blocks + 1, state - first
+        count *= blocks
+    return count
+
+
 @kernel
 def _prune(
-    starts: Array,
-    members: Array,
-    strides: Array,
-    offsets: Array,
-    state_starts: Array,
-    slot_factors: Array,
-    use_starts: Array,
-    uses: Array,
-    finite: Array,
-    alive: Array,
-    kept: Array,
-) -> None:
-    """Arc consistency: clear `alive` for each state that some factor rules out, and `kept` for its entries."""
+    layout: tuple, slot_factors: Array, use_starts: Array, uses: Array, logs: Array, has_zeros: Array, alive: Array
+) -> Array:
+    """Arc consistency: clears `alive` for each state that some factor rules out. Returns the entries that are left."""
+    starts, members, _, _, state_starts = layout
     count = len(starts) - 1
     stack, waiting, top = np.arange(count), np.ones(count, np.bool_), count
-    supported = np.zeros(len(alive), np.bool_)
-    states = np.empty(len(members), np.int64)
+    entries, doomed = np.empty(len(logs) + 1, np.int64), np.empty(len(alive) + 1, np.int64)
     while top:
         top -= 1
-        factor = stack[top]
-        waiting[factor] = False
-        for entry in range(offsets[factor], offsets[factor + 1]):
-            for slot in range(starts[factor], starts[factor + 1]):
-                if not kept[entry]:
-                    break
-                first, end = state_starts[members[slot]], state_starts[members[slot] + 1]
-                states[slot] = first + (entry - offsets[factor]) // strides[slot] % (end - first)
-                kept[entry] = alive[states[slot]]
-            if kept[entry] and finite[entry]:
-                for slot in range(starts[factor], starts[factor + 1]):
-                    supported[states[slot]] = True
-        for slot in range(starts[factor], starts[factor + 1]):
-            variable, shrunk = members[slot], False
+        factor, found = stack[top], 0
+        size = block = _list_entries(layout, alive, factor, entries, 0) if has_zeros[factor] else 0
+        for slot in range(starts[factor], starts[factor + 1] if size else 0):
+            variable, period, rank, before = members[slot], block, 0, found
             for state in range(state_starts[variable], state_starts[variable + 1]):
-                if alive[state] and not supported[state]:
-                    alive[state], shrunk = False, True
-                supported[state] = False
-            if shrunk:
-                for use in range(use_starts[variable], use_starts[variable + 1]):
-                    other = slot_factors[uses[use]]
-                    if not waiting[other]:
-                        waiting[other], stack[top] = True, other
-                        top += 1
+                rank += 1 if alive[state] else 0
+            block, rank = block // rank, 0
+            for state in range(state_starts[variable], state_starts[variable + 1]):
+                if alive[state]:
+                    at, within = rank * block, 0
+                    while at < size and logs[entries[at + within]] == -np.inf:
+                        at, within = (at, within + 1) if within + 1 < block else (at + period, 0)
+                    doomed[found], rank = state, rank + 1
+                    found += 1 if at >= size else 0
+            for use in range(use_starts[variable], use_starts[variable + 1] if found > before else 0):
+                other = slot_factors[uses[use]]
+                if not waiting[other]:
+                    waiting[other], stack[top] = True, other
+                    top += 1
+        for i in range(found):
+            alive[doomed[i]] = False
+        waiting[factor] = False
+    for factor in range(count):
+        top += _list_entries(layout, alive, factor, entries, top)
+    return entries[:top]

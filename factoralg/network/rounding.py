@@ -4,7 +4,7 @@ import math
 
 import numpy as np
 
-from factoralg.network.core import Core, is_extreme
+from factoralg.network.core import Core
 from factoralg.network.runs import expected, normalized, spread
 from factoralg.network.shape import Network
 from factoralg.runtime.jit import Array
@@ -21,11 +21,13 @@ def weight_tolerance(core: Network, state: Array) -> float:
     return float(min(2 * rounding_margin(core), 1e-12 * (own + core.shape.count))) if own < np.inf else 0.0
 
 
-def rounding_doubt(logs: Array, core: Core, beliefs: Array) -> float:
-    """How far a marginal may be off where likely states cannot avoid an enormous one of the source's `logs`."""
-    if not is_extreme(logs):
+def rounding_doubt(source: Network, core: Core, beliefs: Array) -> float:
+    """How far a marginal may be off where likely states cannot avoid an enormous log weight of the source."""
+    if not source.is_extreme:
         return 0.0
-    return 4e-16 * expected(core.entry_marginals(beliefs), spread(core.tops(logs), core.source.offsets) - logs)
+    return 4e-16 * expected(
+        core.entry_marginals(beliefs), spread(core.tops(source.logs), core.source.offsets) - source.logs
+    )
 
 
 def rounding_margin(core: Network) -> float:

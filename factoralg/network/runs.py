@@ -10,19 +10,19 @@ from factoralg.runtime.jit import Array
 def starts_of(counts: Array | Sequence[int]) -> Array:
     """Where each run begins when runs of these lengths lie end to end, and where the last one ends."""
     starts = np.zeros(len(counts) + 1, np.int64)
-    np.cumsum(counts, out=starts[1:])
+    np.add.accumulate(counts, dtype=np.int64, out=starts[1:])
     return starts
 
 
 def owners_of(starts: Array) -> Array:
     """For each position, the run that it belongs to."""
-    return np.repeat(np.arange(len(starts) - 1), np.diff(starts))
+    return np.arange(len(starts) - 1).repeat(starts[1:] - starts[:-1])
 
 
 def ranges(firsts: Array, counts: Array) -> Array:
     """range(first, first + count) for each pair, end to end."""
     starts = starts_of(counts)
-    return np.repeat(firsts - starts[:-1], counts) + np.arange(starts[-1])
+    return (firsts - starts[:-1]).repeat(counts) + np.arange(starts[-1])
 
 
 def reduce_runs(operation: np.ufunc, values: Array, starts: Array) -> Array:
@@ -32,7 +32,7 @@ def reduce_runs(operation: np.ufunc, values: Array, starts: Array) -> Array:
 
 def spread(values: Array, starts: Array) -> Array:
     """One value for each run, repeated along the run."""
-    return np.repeat(values, starts[1:] - starts[:-1], axis=-1)
+    return values.repeat(starts[1:] - starts[:-1], axis=-1)
 
 
 def normalized(weights: Array, starts: Array) -> Array:

@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.network.runs import owners_of, ranges, starts_of
+from factoralg.network.runs import owners_of, ranges, reduce_runs, starts_of
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
 
 Name = Any  # any hashable. Below the algebra, a name is only passed along
+# A log weight of this size rounds those that are added to it by more than 1e-11.
+EXTREME = 1e5
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,7 +43,7 @@ class Shape:
 
     @cached
     def arities(self) -> Array:
-        return np.diff(self.starts)
+        return self.starts[1:] - self.starts[:-1]
 
     @cached
     def slot_factors(self) -> Array:
@@ -59,11 +61,13 @@ class Shape:
     @cached
     def _layout(self) -> tuple[Array, Array]:
         sizes, strides = np.ones(self.count, np.int64), np.ones(len(self.members), np.int64)
-        for back in range(int(self.arities.max(initial=0))):
-            factors = np.flatnonzero(self.arities > back)
-            slots = self.starts[factors + 1] - 1 - back
-            strides[slots] = sizes[factors]
-            sizes[factors] *= self.cards[self.members[slots]]
+        factors, counts = self.arities.nonzero()[0], self.cards[self.members]
+        slots = self.starts[factors + 1] - 1
+        while len(factors):
+            strides[slots] = after = sizes[factors]
+            sizes[factors] = after * counts[slots]
+            more = slots > self.starts[factors]
+            factors, slots = factors[more], slots[more] - 1
         return sizes, strides
 
     @property
@@ -128,8 +132,8 @@ class Shape:
         return Shape(self.cards, starts_of(slots)[self.starts], self.members[slots])
 
     def extended(self, other: Shape) -> Shape:
-        starts = np.append(self.starts, other.starts[1:] + self.starts[-1])
-        return Shape(self.cards, starts, np.append(self.members, other.members))
+        starts = np.concatenate([self.starts, other.starts[1:] + self.starts[-1]])
+        return Shape(self.cards, starts, np.concatenate([self.members, other.members]))
 
     def with_unaries_first(self) -> Shape:
         count = len(self.cards)
@@ -147,6 +151,15 @@ class Network:
     shape: Shape
     logs: Array
 
+    @cached
+    def is_extreme(self) -> bool:
+        return is_extreme(self.logs)
+
+    @cached
+    def has_zeros(self) -> Array:
+        """For each factor."""
+        return reduce_runs(np.minimum, self.logs, self.shape.offsets) == -np.inf
+
     def extended(self, other: Network) -> Network:
         return Network(self.shape.extended(other.shape), np.append(self.logs, other.logs))
 
@@ -158,6 +171,10 @@ class Network:
         if state.ndim == 2 and len(state) > 1 and len(state) * len(self.shape.members) > 1 << 22:
             return np.concatenate([self.log_weight(half) for half in np.array_split(state, 2)])
         return self.logs[self.shape.entries_at(state)].sum(axis=-1)
+
+
+def is_extreme(logs: Array) -> bool:
+    return bool(logs.max(initial=0) > EXTREME or np.count_nonzero(logs < -EXTREME) > np.count_nonzero(logs == -np.inf))
 
 
 def scaled(logs: Array, beta: float) -> Array:

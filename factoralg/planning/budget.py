@@ -66,7 +66,7 @@ def _segment(tree: Tree, entries: float) -> float | None:
     if 2.0**tree.largest_bits > entries:
         return None
     stored = float(tree.tables.sizes[tree.shape.count :].sum(dtype=float))
-    if stored <= entries and Program.of(tree, down=True).working <= entries:
+    if 2 * stored <= entries or stored <= entries and Program.of(tree, down=True).working <= entries:
         return math.inf
     for share in (0.7, 0.5, 0.35, 0.2, 0.1, 0.03):
         if Program.of(tree, down=True, segment=share * entries).working <= entries:

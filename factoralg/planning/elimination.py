@@ -26,8 +26,8 @@ class Graph:
         count, factors = len(shape.cards), shape.slot_factors
         arities = shape.arities[factors]
         tails, heads = np.repeat(shape.members, arities), shape.members[ranges(shape.starts[factors], arities)]
-        pairs = np.sort((tails * count + heads)[tails != heads])
-        tails, heads = np.divmod(pairs[np.diff(pairs, prepend=-1) > 0], max(count, 1))
+        pairs = np.sort(np.concatenate([[-1], (tails * count + heads)[tails != heads]]))
+        tails, heads = np.divmod(pairs[1:][pairs[1:] > pairs[:-1]], max(count, 1))
         degrees = np.bincount(tails, minlength=count)
         by_degree = np.argsort(tails * count + degrees[heads], kind="stable")
         return Graph(starts_of(degrees), heads[by_degree], np.log2(shape.cards))
@@ -41,8 +41,9 @@ class Graph:
         return np.stack([tails, self.neighbours], 1)[tails < self.neighbours]
 
     def eliminate(self, order: Array) -> Elimination:
-        parents, bits = _eliminate.sized(60 * self.size)(self.starts, self.neighbours, self.bits, order)
-        return Elimination(self, order, parents, bits)
+        return Elimination(
+            self, order, *_eliminate.sized(20 * self.size)(self.starts, self.neighbours, self.bits, order)
+        )
 
 
 @dataclass(frozen=True, eq=False)
@@ -54,21 +55,17 @@ class Elimination:
     order: Array
     parents: Array
     bits: Array
+    most_bits: float
+    log_entries: float  # log2 of the entries of all cliques
 
-    @cached
+    @property
     def width(self) -> int:
-        return whole_bits(self.bits.max(initial=0))
+        return whole_bits(self.most_bits)
 
-    @cached
-    def log_entries(self) -> float:
-        """log2 of the entries of all cliques."""
-        top = self.bits.max(initial=0)
-        return float(top + np.log2(max(1, np.exp2(self.bits - top).sum())))
-
-    @cached
+    @property
     def score(self) -> float:
         """Lower is better. The largest clique counts extra, because it sets the memory and the τ that is exact."""
-        return float(np.logaddexp2(self.log_entries, self.bits.max(initial=0) + 6))
+        return self.most_bits + math.log2(2.0 ** (self.log_entries - self.most_bits) + 64)
 
     @cached
     def positions(self) -> Array:
@@ -89,7 +86,7 @@ def whole_bits(bits: float) -> int:
 
 
 @kernel
-def _eliminate(starts: Array, neighbours: Array, bits: Array, order: Array) -> tuple[Array, Array]:
+def _eliminate(starts: Array, neighbours: Array, bits: Array, order: Array) -> tuple[Array, Array, float, float]:
     """The elimination tree and clique sizes in nearly linear time, however wide the cliques are.
 
     The cliques that hold a variable form a subtree. Its bits are added at each earlier neighbour and taken off where
@@ -138,4 +135,9 @@ def _eliminate(starts: Array, neighbours: Array, bits: Array, order: Array) -> t
         if parent[j] >= 0:
             total[parent[j]] += total[j] - bits[order[j]]
             link[j] = parent[j]
-    return parent, total
+    top, shares = 0.0, 0.0
+    for j in range(count):
+        top = max(top, total[j])
+    for j in range(count):
+        shares += 2.0 ** (total[j] - top)
+    return parent, total, top, top + math.log2(max(shares, 1.0))

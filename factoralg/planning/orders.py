@@ -10,13 +10,13 @@ from factoralg.runtime.jit import Array, grown, kernel, next_random
 
 def sweep(graph: Graph, seed: int, *, from_side: bool = True) -> Array:
     """Breadth first, from the far side of the graph as seen from a random variable, or else from that variable."""
-    return _sweep.sized(60 * graph.size)(graph.starts, graph.neighbours, _scrambled(seed), from_side)
+    return _sweep.sized(8 * graph.size)(graph.starts, graph.neighbours, _scrambled(seed), from_side)
 
 
 def chessboard(graph: Graph, order: Array, colour: int) -> Array:
     """The order with an independent set of variables of low degree moved to the front."""
-    first = _independent.sized(60 * graph.size)(graph.starts, graph.neighbours, order[colour:])[order]
-    return np.append(order[first], order[~first])
+    first = _independent.sized(2 * graph.size)(graph.starts, graph.neighbours, order[colour:])[order]
+    return np.concatenate([order[first], order[~first]])
 
 
 def min_fill(graph: Graph, seed: int, most_bits: float, expected_work: float) -> tuple[Array, int]:
@@ -30,6 +30,8 @@ def min_fill(graph: Graph, seed: int, most_bits: float, expected_work: float) ->
     order, done, degrees, work = greedy(
         graph.starts, graph.neighbours, graph.bits, weights, noise, _scrambled(seed), float(most_bits)
     )
+    if done == len(order):
+        return order, int(work)
     rest = np.flatnonzero(degrees >= 0)
     return np.append(order[:done], rest[np.argsort(degrees[rest], kind="stable")]), int(work)
 

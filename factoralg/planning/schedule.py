@@ -49,7 +49,7 @@ class Program:
     def phases(self) -> list[tuple[bool, int, int]]:
         """The runs of operations that go the same way: whether it is down, and the range."""
         ways = self.operations[:, DOWN]
-        cuts = [*np.flatnonzero(np.diff(ways, prepend=-1)).tolist(), len(ways)]
+        cuts = [0, *((ways[1:] != ways[:-1]).nonzero()[0] + 1).tolist(), len(ways)] if len(ways) else []
         return [(bool(ways[low]), low, high) for low, high in zip(cuts, cuts[1:])]
 
     @cached

@@ -26,6 +26,9 @@ ANNEALING_EFFORT = 20 * SECOND
 HOPELESS_WIDTH = 64
 # A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
 _IN_SLICES = 0.25
+# About the least nanoseconds that a search takes: in all, and for each variable and neighbour. In a larger graph, a
+# greedy order that is thrown away would cost too much.
+_SEARCH_COST, _SEARCH_LINK, _QUICK_SIZE = 2e5, 300.0, 10_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -94,6 +97,16 @@ def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECO
                     best = found
         spent, effort, seed = spent + effort, min(1.5 * effort, 3 * SECOND), seed + 1
     return best
+
+
+def quick_search(shape: Shape, *, patience: float = 600 * SECOND) -> Strategy:
+    """For a plan that nobody will look at: a greedy order, unless a whole search could save more than it takes."""
+    graph = Graph.of(shape)
+    if graph.size < _QUICK_SIZE:
+        greedy = Strategy(shape, graph.eliminate(orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0]))
+        if greedy.cost < _SEARCH_COST + _SEARCH_LINK * graph.size:
+            return greedy
+    return search(shape, patience=patience)
 
 
 def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:

@@ -17,14 +17,14 @@ from factoralg.algebra.rows import Rows
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.protocol import inferred, pinned, verb
-from factoralg.network.core import Core, is_extreme
-from factoralg.network.shape import scaled
+from factoralg.network.core import Core
+from factoralg.network.shape import is_extreme, scaled
 from factoralg.planning.plan import Plan
 from factoralg.queries.autodiff import WRAPPERS
+from factoralg.queries.batches import exact_rows, is_narrowed
 from factoralg.queries.options import Options, Question
 from factoralg.results import ESTIMATE, EXACT, ExactNumber, Inference, Marginals, labelled
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import report
 from factoralg.runtime.threads import cached
 
 
@@ -52,6 +52,8 @@ class Engine:
             if beta != 1:
                 model = with_logs(model, self._logs(beta))
             return inferred(self._method, model, self._limits)
+        if beta == 1 and model is not self.model and is_narrowed(model, self._core, self._runner):
+            return self._method.infer(model, self._limits)
         log_z, beliefs = self._runner.beliefs(self._gathered(model, beta))
         return Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan)
 
@@ -71,27 +73,19 @@ class Engine:
         """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved."""
         table, core = Rows(self.model, rows), self._core
         kept = 0 if self._runner else 16 * len(core.logs)
-        self._limits.require(
-            len(table) * (8 * len(core.alive) + 4 * len(self.model.variables) + kept), f"A batch of {len(table):,} rows"
-        )
+        each = 16 * len(core.alive) + 12 * len(self.model.variables) + kept
+        self._limits.require(len(table) * each, f"A batch of {len(table):,} rows")
+        if self._runner is not None and not (
+            lowered(self.model).network.is_extreme or beta != 1 and is_extreme(self._logs(beta))
+        ):
+            whole = core if beta == 1 else replace(core, logs=self._gathered(self.model, beta))
+            return Batch(self, *exact_rows(table, whole, self._method, self._runner), None)
         log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), len(core.alive)))
-        if self._runner is None or is_extreme(self._logs(beta)):
-            results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
-            for row, result in enumerate(results):
-                if result is not None:
-                    log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
-            return Batch(self, log_zs, flat, results)
-        base, step = (
-            self._gathered(self.model, beta),
-            max(1, min(self._limits.memory, 1 << 26) // (64 * len(core.logs))),
-        )
-        for low in range(0, len(table), step):
-            report("Rows", low / len(table))
-            part = range(low, min(low + step, len(table)))
-            logs = base + core.gather_rows(table.state_logs(part))
-            log_zs[low : part.stop], beliefs = self._runner.many_beliefs(logs, len(core.variables))
-            flat[low : part.stop] = core.state_marginals(beliefs)
-        return Batch(self, log_zs, flat, None)
+        results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
+        for row, result in enumerate(results):
+            if result is not None:
+                log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
+        return Batch(self, log_zs, flat, results)
 
     def _attempt(self, evidence: Evidence, beta: float) -> Inference | None:
         try:
@@ -127,7 +121,8 @@ class Engine:
             ours = ours.extended(ours.of(ours.cards, [()]))
             targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
             factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
-            core = replace(core, source=shape, entry_targets=targets[ours.entries_of(factors)])
+            targets = targets[ours.entries_of(factors)]
+            core = replace(core, source=shape, kept=np.flatnonzero(targets >= 0), targets=targets[targets >= 0])
         return replace(core, logs=core.weigh(lowered(other).network.logs, lowered(other).state_logs))
 
     @property
@@ -230,6 +225,16 @@ class Batch(Sequence[Inference]):
         return Inference(
             marginals, None, float(self.log_z[row]), EXACT, engine._method, engine.plan, error=0.0, log_z_error=0.0
         )
+
+    def to_pandas(self) -> Any:
+        """A DataFrame with a row for each row of evidence, and a column for each variable and state label.
+
+        `frame.attrs` has `log_z` and `exact`. An impossible row is NaN.
+        """
+        flat = np.where((self.log_z == -np.inf)[:, None], np.nan, self._flat)
+        frame = Marginals(self._engine.model, flat, self.kind == EXACT).to_pandas()
+        frame.attrs["log_z"] = self.log_z.tolist()
+        return frame
 
     def __repr__(self) -> str:
         return f"<Batch: {len(self):,} rows, {self.kind}>"

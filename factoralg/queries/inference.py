@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model, lowered, require_model, with_scopes
+from factoralg.algebra.model import Model, lowered, needed_for, require_model, with_scopes
 from factoralg.algebra.scalars import Scalar
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.arithmetic import exact_z
@@ -29,7 +30,7 @@ def infer(model: Model, **options: Unpack[Options]) -> Inference:
 
 def marginals(model: Model, **options: Unpack[Options]) -> Marginals:
     """Each variable's probabilities, by name."""
-    return Question.of(model, **options).infer().marginals
+    return Question.of(model, **options).unseen().infer().marginals
 
 
 def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
@@ -41,7 +42,7 @@ def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
 def log_z_of(question: Question, model: Model) -> Number | None:
     try:
         if hasattr(question.method, "log_partition"):
-            return ExactNumber(question.method.log_partition(model, question.limits))
+            return ExactNumber(question.method.log_partition(needed_for(model, None), question.limits))
         result = question.infer(model)
     except ImpossibleEvidence:
         return ExactNumber(-math.inf)
@@ -69,13 +70,17 @@ class ApproximateJoint(Joint):
 
 def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -> Joint:
     """The distribution of some variables together, with its axes in the order given."""
-    question = Question.of(model, **options)
+    question = Question.of(model, **options).unseen()
     positions = lowered(question.model).positions(variables)
-    shape = Shape.of(lowered(model).cards, [positions])
+    if question.exact is not None or hasattr(question.method, "improved"):
+        question = replace(question, model=needed_for(question.model, positions))
+    shape = Shape.of(lowered(question.model).cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:
         message = f"A table of 2^{shape.bits[0]:.0f} entries does not fit in {format_bytes(question.limits.memory)}."
         raise TooExpensive(message, math.ceil(shape.bits[0]))
-    found = question.answer(partial(joint_of, shape=shape), with_scopes(question.model, shape))
+    found = question.answer(
+        partial(joint_of, shape=shape), with_scopes(question.model, shape) if len(positions) > 1 else None
+    )
     names, table = tuple(model.variables[i] for i in positions), shape.table(found.probabilities, 0).copy()
     made: Any = (Joint if found.exact else ApproximateJoint)._of(names, table, False, lowered(model).labels)
     made.error = found.error

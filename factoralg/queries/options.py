@@ -67,6 +67,10 @@ class Question:
             return ask(self)
         return self.method.improved(widest or self.model, self.limits, lambda method: ask(replace(self, method=method)))
 
+    def unseen(self) -> Question:
+        """For an answer that does not show its plan."""
+        return replace(self, method=self.method.unseen()) if hasattr(self.method, "unseen") else self
+
     def in_parts(self, count: int) -> Question:
         """For an answer that takes several runs, which must share the seconds."""
         return replace(self, method=self.method.shared(count)) if hasattr(self.method, "shared") else self

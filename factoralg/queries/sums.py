@@ -143,6 +143,10 @@ def mean_of(question: Question, tables: Network) -> Number:
 
 
 def joint_of(question: Question, shape: Shape) -> Tables:
+    if len(shape.members) == 1:
+        result = question.infer()
+        own = result.marginals[question.model.variables[shape.members[0]]]
+        return Tables(shape, own, 1.0 if result.error is None else result.error, result.kind == EXACT)
     extended = with_scopes(question.model, shape)
     if not cuts(question, extended):
         return believed(question.infer(extended), shape)

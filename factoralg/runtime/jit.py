@@ -1,7 +1,7 @@
 """Kernels: functions over flat arrays that run as plain Python on small jobs and through numba on the rest.
 
 Loading numba takes half a second and a first compilation much longer, so nothing is imported or compiled until a job
-is large enough to repay it.
+is large enough to repay it, or until many small ones together would have.
 """
 
 import sys
@@ -15,12 +15,16 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from factoralg.runtime.progress import Compilation
 from factoralg.runtime.threads import cached, load, loading
 
 Array = NDArray[Any]
 
 # About a tenth of a second of interpreted loop bodies.
 INTERPRETED_WORK = 100_000
+
+# Compiling a kernel of the planner takes about as long as this much. After a long wait, one more is no great matter.
+_COMPILED_WORK, _LONG_WAIT = 15 * INTERPRETED_WORK, 10.0
 
 _loaded: list[str] = []
 
@@ -32,17 +36,31 @@ def kernels_loaded() -> int:
 class Kernel:
     """Calling a kernel interprets it. `compiled` is the same function, and those it calls, through numba."""
 
+    eager = False  # compile for any job at all
+
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self.function = function
-        self._options = options
+        self._options, self._work, self._repaid, self._on_disk = options, 0.0, False, None
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
 
     def sized(self, work: float) -> Callable[..., Any]:
         """The form that suits a job of about `work` loop bodies. Both forms must give the same result."""
-        patience = INTERPRETED_WORK / 50 if "numba" in sys.modules else INTERPRETED_WORK
-        return self.compiled if "compiled" in self.__dict__ or work > patience else self.function
+        return self.compiled if self._repaid or self.repays(work) else self.function
+
+    def repays(self, work: float, price: float = _COMPILED_WORK) -> bool:
+        """Whether the work so far and this much more are worth loading the kernel or, at `price`, compiling it."""
+        self._work += work
+        patience = INTERPRETED_WORK / 200 if "numba" in sys.modules else INTERPRETED_WORK
+        if Kernel.eager or self._work > price:
+            self._repaid = True
+        elif self._work > patience and not self._repaid:
+            if self._on_disk is None:
+                self._on_disk = load("factoralg.runtime.compiler").is_cached(self.compiled)
+            self._repaid = bool(self._on_disk or getattr(self.compiled, "signatures", 0))
+            self._repaid |= Compilation.seconds > _LONG_WAIT
+        return self._repaid
 
     @cached
     def compiled(self) -> Callable[..., Any]:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import cache
 from numbers import Real
 from pathlib import Path
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from factoralg.errors import InvalidInput, TooExpensive, require_count
 from factoralg.runtime.threads import load
@@ -89,6 +89,11 @@ def _processors() -> int:
 
 
 @cache
+def _process(number: int) -> Any:
+    return load("psutil").Process(number)
+
+
+@cache
 def _physical_memory() -> int:
     return int(load("psutil").virtual_memory().total)
 
@@ -101,7 +106,7 @@ def usable_memory() -> int:
     resource = load("resource")
     for kind in (resource.RLIMIT_AS, resource.RLIMIT_DATA):
         if (limit := resource.getrlimit(kind)[0]) != resource.RLIM_INFINITY:
-            used = load("psutil").Process().memory_info()
+            used = _process(os.getpid()).memory_info()
             limits.append(max(limit - (used.vms if kind == resource.RLIMIT_AS else getattr(used, "data", 0)), 1 << 24))
     return min(limits)
 

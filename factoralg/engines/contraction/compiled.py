@@ -10,16 +10,21 @@ import numpy as np
 
 from factoralg.engines.contraction.semirings import LINEAR, LOG, SUMS, Floats, RangeLost
 from factoralg.engines.contraction.tiles import PARTS, contract, workspace
+from factoralg.engines.elementary import exponentiate
+from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.schedule import DOWN, OUT, STEP, WAYS, Program
 from factoralg.runtime.jit import Array, kernel, tight
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
 
 # Nanoseconds from which an operation repays waking other threads.
 _THREADED_COST = 3e5
 _PRIVATE_SIZE = 1 << 14
-_DRIFT, _FLOOR = 150, -1000
+# Microseconds that the portable executor takes for a step and a flop, and that are worth a wait for the compiler.
+_PORTABLE_STEP, _PORTABLE_FLOP, _PRICE = 250, 0.05, 3e6
+_DRIFT, FLOOR = 150, -1000
 # Columns of the record kept for each node.
-_LOW, _HIGH, _SHIFT = range(3)
+LOW, HIGH, SHIFT = range(3)
 
 
 class CompiledExecutor:
@@ -46,11 +51,11 @@ class CompiledExecutor:
 
     def run_heavy(self, index: int) -> None:
         row, linear = self._program.operations[index].tolist(), self._semiring == LINEAR
-        if linear and not _prepare.compiled(index, *self._layout):
+        if linear and not before_step.compiled(index, *self._layout):
             raise RangeLost
         for x, y, out, *columns in (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist():
             self._share(row[STEP], row[x], row[y], row[out], tuple(columns))
-        if linear and not _finish.compiled(index, *self._layout, *self._program.axes):
+        if linear and not after_step.compiled(index, *self._layout, *self._program.axes):
             raise RangeLost
 
     def _share(self, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
@@ -73,43 +78,12 @@ class CompiledExecutor:
 
     def shift(self) -> float:
         """The log of all that rescaling has taken out of the results."""
-        return -math.log(2) * float(self._records[:, _SHIFT].sum()) if self._semiring == LINEAR else 0.0
+        return -math.log(2) * float(self._records[:, SHIFT].sum()) if self._semiring == LINEAR else 0.0
 
 
-def run_rows(program: Program, rows: Array, totals: Array, beliefs: Array) -> None:
-    """A pass up and down for each row of logs, with no Python between them. A total stays NaN where range was lost."""
-    tree = program.tree
-    layout = (
-        program.operations,
-        tree.children,
-        tree.tables.sizes,
-        np.zeros((tree.tables.count, 3)),
-        np.empty(program.size),
-    )
-    _run_rows.compiled(
-        rows, totals, beliefs, tree.shape.offsets, program.phases[0][2], layout, program.axes, workspace()
-    )
-
-
-@kernel
-def _run_rows(
-    rows: Array, totals: Array, beliefs: Array, offsets: Array, top: int, layout: tuple, axes: tuple, scratch: tuple
-) -> None:
-    operations, children, sizes, records, arena = layout
-    linear, place = np.int64(SUMS), operations[top - 1, OUT]
-    for row in range(len(rows)):
-        scale = _load(linear, rows[row], offsets, records, arena)
-        if not scale > -np.inf:
-            totals[row] = scale
-        elif _run(linear, np.int64(0), top, operations, children, sizes, records, arena, *axes, *scratch):
-            root = arena[place]
-            arena[place], total = 1 / root, scale + math.log(root) - math.log(2) * records[:, _SHIFT].sum()
-            if root == 0:
-                totals[row] = -np.inf
-            elif _run(linear, top, len(operations), operations, children, sizes, records, arena, *axes, *scratch):
-                for entry in range(beliefs.shape[1]):
-                    beliefs[row, entry] = arena[entry] * arena[offsets[-1] + entry]
-                totals[row] = total if beliefs[row].sum() < np.inf else np.nan
+def is_worthwhile(plan: ContractionPlan, repeats: int) -> bool:
+    work = repeats * (_PORTABLE_STEP * plan.slices * len(plan.tree.children) + _PORTABLE_FLOP * min(plan.flops, 1e30))
+    return _run.repays(work, _PRICE) and not load("factoralg.runtime.compiler").DISABLED
 
 
 @kernel
@@ -138,15 +112,17 @@ def _load(semiring: int, logs: Array, offsets: Array, records: Array, arena: Arr
         top, bottom = -np.inf, np.inf
         for entry in range(offsets[leaf], offsets[leaf + 1]):
             top = max(top, logs[entry])
-            bottom = min(bottom, logs[entry]) if logs[entry] > -np.inf else bottom
+            bottom = min(bottom, logs[entry] if logs[entry] > -np.inf else np.inf)
         if top == -np.inf:
             return top
         scale += top
-        records[leaf, _LOW] = (bottom - top) / math.log(2)
-        if semiring == SUMS and records[leaf, _LOW] < _FLOOR:
+        records[leaf, LOW] = (bottom - top) / math.log(2)
+        if semiring == SUMS and records[leaf, LOW] < FLOOR:
             return np.nan
         for entry in range(offsets[leaf], offsets[leaf + 1]):
-            arena[entry] = math.exp(logs[entry] - top) if semiring == SUMS else logs[entry] - top
+            arena[entry] = logs[entry] - top
+    if semiring == SUMS:
+        exponentiate(arena[: len(logs)])
     return scale
 
 
@@ -168,18 +144,18 @@ def _extremes(table: Array) -> tuple[float, float]:
 
 
 @tight
-def _prepare(index: int, operations: Array, children: Array, sizes: Array, records: Array, arena: Array) -> bool:
+def before_step(index: int, operations: Array, children: Array, sizes: Array, records: Array, arena: Array) -> bool:
     step, out = operations[index, STEP], operations[index, OUT]
     node = len(children) + 1 + step
     if not operations[index, DOWN]:
-        return records[children[step, 0], _LOW] + records[children[step, 1], _LOW] > _FLOOR
-    if records[node, _SHIFT]:
-        _scale(arena[out : out + sizes[node]], 2.0 ** records[node, _SHIFT])
+        return records[children[step, 0], LOW] + records[children[step, 1], LOW] > FLOOR
+    if records[node, SHIFT]:
+        _scale(arena[out : out + sizes[node]], 2.0 ** records[node, SHIFT])
     return True
 
 
 @tight
-def _finish(
+def after_step(
     index: int,
     operations: Array,
     children: Array,
@@ -193,7 +169,7 @@ def _finish(
         return True
     step, out = operations[index, STEP], operations[index, OUT]
     node, first, second = len(children) + 1 + step, children[step, 0], children[step, 1]
-    low, high, shift = records[first, _LOW] + records[second, _LOW], records[first, _HIGH] + records[second, _HIGH], 0.0
+    low, high, shift = records[first, LOW] + records[second, LOW], records[first, HIGH] + records[second, HIGH], 0.0
     terms = 1.0
     for axis in range(starts[step], starts[step + 1]):
         terms *= 1 if axes[axis, 3] else axes[axis, 0]
@@ -205,8 +181,8 @@ def _finish(
         if not -_DRIFT / 3 < high < _DRIFT / 3:
             shift = -float(math.floor(high))
             _scale(table, 2.0**shift)
-    records[node, _LOW], records[node, _HIGH], records[node, _SHIFT] = low + shift, high + shift, shift
-    return low + shift > _FLOOR
+    records[node, LOW], records[node, HIGH], records[node, SHIFT] = low + shift, high + shift, shift
+    return low + shift > FLOOR
 
 
 @kernel
@@ -226,7 +202,7 @@ def _run(
 ) -> bool:
     share = (np.int64(0), np.int64(1), low > high)
     for index in range(low, high):
-        if semiring == SUMS and not _prepare(index, operations, children, sizes, records, arena):
+        if semiring == SUMS and not before_step(index, operations, children, sizes, records, arena):
             return False
         step, down = operations[index, STEP], operations[index, DOWN]
         for side in range(1 + down):
@@ -235,6 +211,6 @@ def _run(
             xs, ys = arena[operations[index, WAYS[way, 0]] :], arena[operations[index, WAYS[way, 1]] :]
             result = arena[operations[index, WAYS[way, 2]] :]
             contract(semiring, xs, ys, result, axes[starts[step] : starts[step + 1]], columns, share, scratch, lists)
-        if semiring == SUMS and not _finish(index, operations, children, sizes, records, arena, starts, axes):
+        if semiring == SUMS and not after_step(index, operations, children, sizes, records, arena, starts, axes):
             return False
     return True

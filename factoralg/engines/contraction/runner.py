@@ -5,16 +5,18 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
+from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
 
-from factoralg.engines.contraction.compiled import CompiledExecutor, run_rows
+from factoralg.engines.contraction.compiled import CompiledExecutor, is_worthwhile
 from factoralg.engines.contraction.decoding import decode
+from factoralg.engines.contraction.lanes import Variants, lanes_for, run_lanes
 from factoralg.engines.contraction.portable import EinsumExecutor
 from factoralg.engines.contraction.semirings import LINEAR, LOG, MAX, Floats, RangeLost
 from factoralg.errors import ImpossibleEvidence
-from factoralg.network.runs import log_sum, normalized, reduce_runs, spread, to_logs
+from factoralg.network.runs import log_sum, reduce_runs, spread, to_logs
 from factoralg.network.shape import Network, Shape
 from factoralg.planning.budget import MAX_SECONDS, fitted_plan
 from factoralg.planning.plan import ContractionPlan
@@ -23,7 +25,7 @@ from factoralg.planning.search import Strategy, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
-from factoralg.runtime.threads import cached, load
+from factoralg.runtime.threads import cached
 
 EXECUTORS = "compiled", "einsum"
 Outcome = TypeVar("Outcome")
@@ -32,13 +34,12 @@ Outcome = TypeVar("Outcome")
 class Runner:
     """Answers questions about any numbers that fit one plan. Several threads may use it at once.
 
-    Without `executor`, the portable one is used if `repeats` runs of it take less time than loading numba.
+    Without `executor`, the portable one is used until the process has had enough work to repay the compiled one.
     """
 
     def __init__(self, plan: ContractionPlan, limits: Limits, executor: str | None = None, repeats: int = 1) -> None:
         self.plan, self.limits = plan, limits
-        small = repeats * (plan.slices * len(plan.tree.children) + plan.flops / 2000) <= 400
-        self.executor = executor or ("einsum" if small or load("factoralg.runtime.compiler").DISABLED else "compiled")
+        self.executor = executor or ("compiled" if is_worthwhile(plan, repeats) else "einsum")
         self._idle: dict[bool, list[_Run]] = {False: [], True: []}
 
     def __getstate__(self) -> dict[str, Any]:
@@ -56,27 +57,32 @@ class Runner:
             raise ImpossibleEvidence
         return total, beliefs
 
-    def many_beliefs(self, rows: Array, factors: int) -> tuple[Array, Array]:
-        """For each row of logs, log Z and the probabilities of the entries of the first `factors` factors."""
-        offsets = self.plan.strategy.shape.offsets[: factors + 1]
-        kept = offsets[-1]
-        totals, beliefs = np.full(len(rows), np.nan), np.zeros((len(rows), kept))
-        if (
-            self.plan.slices == 1
-            and self.plan.flops < 1e6
-            and (len(rows) > 50 or self.executor == "compiled")
-            and self.plan.down.phases
-        ):
+    def many_beliefs(self, rows: Variants | Array, factors: int) -> tuple[Array, Array]:
+        """For each variant or row of logs, log Z and the beliefs about its first `factors` factors."""
+        shape = self.plan.strategy.shape
+        variants = rows if isinstance(rows, Variants) else Variants.of_rows(shape, rows)
+        totals, beliefs = np.full(len(variants), np.nan), np.zeros((len(variants), shape.offsets[factors]))
+        if lanes := lanes_for(self.plan, len(variants), self.limits):
+            run_lanes(self.plan.down, variants, lanes, totals, beliefs, self.limits)
 
-            def work(part: range) -> None:
-                run_rows(self.plan.down, *(array[part.start : part.stop] for array in (rows, totals, beliefs)))
+        def work(runner: Runner, row: int) -> None:
+            report("Rows", row / len(variants))
+            totals[row], found = runner.slice_beliefs(variants.logs_of(row), LINEAR, range(self.plan.slices))
+            beliefs[row] = found[: beliefs.shape[1]]
 
-            self.limits.map(work, (range(low, low + 256) for low in range(0, len(rows), 256)))
-            beliefs = normalized(np.where(np.isfinite(totals)[:, None], beliefs, 0), offsets)
-        for row in np.flatnonzero(np.isnan(totals)):
-            totals[row], found = self.slice_beliefs(rows[row], LINEAR, range(self.plan.slices))
-            beliefs[row] = found[:kept]
+        left = np.flatnonzero(np.isnan(totals)).tolist()
+        # Rows share out better than the steps of one row do, where there is memory for an arena each.
+        if len(left) > 1 and self.limits.threads * self.plan.peak_bytes <= self.limits.memory and self.is_compiled:
+            self.limits.map(partial(work, Runner(self.plan, Limits(self.limits.memory, 1), self.executor)), left)
+        else:
+            for row in left:
+                work(self, row)
         return totals, beliefs
+
+    @property
+    def is_compiled(self) -> bool:
+        """Whether it runs here, and without holding Python's lock."""
+        return self.executor == "compiled" and type(self) is Runner
 
     def states(self, logs: Array, semiring: Floats, count: int = 1, rng: Any = 0) -> tuple[float, Array]:
         """The total, and `count` rows of samples or, in MAX, of the best state."""

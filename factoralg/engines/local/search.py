@@ -9,9 +9,9 @@ from factoralg.engines.contraction.runner import best_of
 from factoralg.engines.local.constraints import satisfying_state
 from factoralg.engines.local.sweeps import Sites, decode_greedily, sweep_factors
 from factoralg.errors import ImpossibleEvidence
-from factoralg.network.core import EXTREME, Core, clamped, is_extreme, reduce
+from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.runs import reduce_runs, run_argmax, spread
-from factoralg.network.shape import Network
+from factoralg.network.shape import EXTREME, Network, is_extreme
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
 from factoralg.planning.search import Strategy

@@ -54,7 +54,7 @@ class RegionGraph:
             -1e3 - 10 * (log_range(outer.logs) + log_range(inner_logs)) / counts.min(initial=1),
         )
         self.order = np.arange(len(linked.cards))
-        self._compiled = 300 * len(states) > INTERPRETED_WORK
+        self._compiled = 300 * len(states) > INTERPRETED_WORK or Kernel.eager
 
     @staticmethod
     def of_factors(

@@ -56,7 +56,7 @@ class Truncation:
         self._states = shape.entries_of(self._order)
         self._inputs = self._sorted.starts, self._sorted.members, buckets
         self._draw_bytes = 8 * len(self._order) + 64
-        self._compiled = plan.flops + 300 * shape.count > INTERPRETED_FLOPS
+        self._compiled = plan.flops + 300 * shape.count > INTERPRETED_FLOPS or Kernel.eager
         self._require(plan.least_bytes)
         self._chunk = max(1, int(2e6 / plan.largest))
 

@@ -19,7 +19,7 @@ from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
 from factoralg.planning.plan import ContractionPlan
-from factoralg.planning.search import SECOND, Strategy, search
+from factoralg.planning.search import SECOND, Strategy, quick_search, search
 from factoralg.results import EXACT, Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -41,6 +41,7 @@ class Exact:
     max_seconds: float | None = MAX_SECONDS
     client: Any = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
+    _unseen: bool = field(default=False, repr=False, compare=False)  # the answer will not show its plan
 
     def __post_init__(self) -> None:
         if self.order is not None:
@@ -59,7 +60,9 @@ class Exact:
     def strategy_over(self, model: Model, shape: Shape, positions: Array, tau: int | None = None) -> Strategy:
         """For a shape whose variables are those at these positions in the model."""
         if self.order is None:
-            return search(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
+            patience = SECOND * (self.max_seconds or math.inf)
+            quick = self._unseen and tau is None
+            return quick_search(shape, patience=patience) if quick else search(shape, tau=tau, patience=patience)
         ranks = np.full(len(model.variables), -1)
         ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
         for i in positions[ranks[positions] < 0][:1]:
@@ -68,6 +71,9 @@ class Exact:
 
     def pinned(self, model: Model, tau: int | None = None) -> Exact:
         return replace(self, _strategy=self.strategy(model, tau))
+
+    def unseen(self) -> Exact:
+        return replace(self, _unseen=True)
 
     def exactly(self) -> tuple[Exact, int | None]:
         return self, None

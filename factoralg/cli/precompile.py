@@ -1,0 +1,42 @@
+"""Small jobs that between them call every kernel, so that later processes find them all in the cache."""
+
+import warnings
+from collections.abc import Callable, Iterator
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+import factoralg as fa
+from factoralg.runtime.jit import Kernel
+from factoralg.runtime.progress import Compilation, report
+
+
+def _jobs() -> Iterator[Callable[[], Any]]:
+    glass, rng = fa.families.spin_glass(7), np.random.default_rng(0)
+    potts, edges = fa.families.potts(7, states=3), np.transpose(np.triu_indices(9, 1))
+    colouring = fa.Model.from_arrays(rng.normal(size=(9, 4)), edges[::2], np.where(np.eye(4), -np.inf, 0))
+    network = fa.Model([fa.Factor([0], [0.5, 0.5]), fa.Factor([0, 1], [[0.5, 0.5], [0.25, 0.75]])])
+    yield partial(fa.infer, fa.families.spin_glass(18))
+    yield partial(fa.joint, network, [0])
+    yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
+    yield partial(fa.density_of_states, fa.families.potts(3, states=3, coupling=1))
+    for model in (glass, colouring):
+        for options in ({}, {"tau": 4}):
+            yield from (partial(ask, model, **options) for ask in (fa.infer, fa.most_probable, fa.log_partition_bounds))
+            yield partial(fa.sample, model, 10, rng=0, **options)
+    yield partial(fa.most_probable, fa.families.spin_glass(40), seconds=0.5)
+    methods: list[Any] = [fa.LoopyBP(), fa.LoopyBP(schedule="residual"), fa.Gibbs(sweeps=200, rng=0), fa.MeanField()]
+    methods += [fa.PopulationAnnealing(rng=0), fa.TreeReweighted(max_iterations=5)]
+    yield from (partial(fa.infer, model, method=method) for model in (glass, potts, colouring) for method in methods)
+    yield partial(fa.most_probable, colouring, method=fa.TreeReweightedMaxProduct())
+
+
+def precompile() -> float:
+    """The seconds that went into compiling."""
+    jobs, Kernel.eager, Compilation.announced = list(_jobs()), True, True
+    with warnings.catch_warnings(action="ignore"):
+        for done, job in enumerate(jobs):
+            report("Compiling", done / len(jobs))
+            job()
+    return Compilation.seconds

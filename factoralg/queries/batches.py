@@ -1,0 +1,170 @@
+"""Exact inference on rows of evidence: under a plan for the columns that all rows observe, or one for each row."""
+
+from __future__ import annotations
+
+from contextlib import suppress
+from functools import partial
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.rows import MISSING, Rows
+from factoralg.engines.contraction.lanes import Variants
+from factoralg.engines.contraction.runner import Runner
+from factoralg.errors import ImpossibleEvidence, TooExpensive
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.network.core import Core, reduce
+from factoralg.network.runs import spread
+from factoralg.network.shape import Shape
+from factoralg.planning.search import SECOND, Strategy, quick_search, search
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import report
+
+# Nanoseconds that reducing and planning a small job take: in all, and for each factor and entry.
+_PLANNING, _PER_FACTOR, _PER_ENTRY = 1e6, 2e3, 3.0
+# And those of a run, for each entry of its cliques and of its tables.
+_RUNNING_CLIQUES, _RUNNING_ENTRY = 3.0, 15.0
+# One call plans afresh only if its plan takes this many times as long as that, and evidence cuts it this many times.
+_WORTH_PLANNING, _NARROWED = 10, 4
+_CHUNK_BYTES = 1 << 26
+
+
+def _planning(core: Core) -> float:
+    return _PLANNING + _PER_FACTOR * core.shape.count + _PER_ENTRY * len(core.logs)
+
+
+def _running(strategy: Strategy) -> float:
+    return _RUNNING_CLIQUES * strategy.cost + _RUNNING_ENTRY * float(strategy.shape.offsets[-1])
+
+
+def _inherited(strategy: Strategy, shape: Shape, variables: Array) -> Strategy:
+    """The same order, for a shape over some of the strategy's variables."""
+    return Strategy.given(shape, np.argsort(strategy.elimination.positions[variables]))
+
+
+def is_narrowed(model: Model, core: Core, runner: Runner) -> bool:
+    """Whether the model's evidence leaves so much less of the core that it deserves a plan of its own."""
+    strategy = runner.plan.strategy
+    if runner.plan.seconds * SECOND < _WORTH_PLANNING * _planning(core):
+        return False
+    part = lowered(model).core
+    if not np.isin(part.variables, core.variables).all():
+        return False
+    narrowed = _inherited(strategy, part.shape, np.searchsorted(core.variables, part.variables))
+    return narrowed.elimination.log_entries < strategy.elimination.log_entries - np.log2(_NARROWED)
+
+
+def exact_rows(rows: Rows, core: Core, method: Exact, runner: Runner) -> tuple[Array, Array]:
+    """log Z and the marginals of the source's states, for each row. The runner has a plan for the whole core."""
+    rows, copies = rows.distinct()
+    log_zs, flat = np.full(len(rows), -np.inf), np.zeros((len(rows), len(core.alive)))
+    if len(rows):
+        _Batch(rows, core, method, runner).run(log_zs, flat)
+    return (log_zs, flat) if copies is None else (log_zs[copies], flat[copies])
+
+
+class _Columns:
+    """The core with the variables in `fixed` taken out of its tables. The free variables' own tables come first."""
+
+    def __init__(self, core: Core, fixed: Array) -> None:
+        self._core, self._fixed, count = core, fixed, len(core.variables)
+        self._order = np.argsort(np.append(fixed, np.ones(core.shape.count - count, bool)), kind="stable")
+        self._whole, self.free = core.shape.select(self._order), np.flatnonzero(~fixed)
+        self._slots = ~fixed[self._whole.members]
+        kept = self._whole.keeping(self._slots)
+        self.shape = Shape(kept.cards[self.free], kept.starts, (np.cumsum(~fixed) - 1)[kept.members])
+
+    def solve(self, rows: Rows, runner: Runner, log_zs: Array, flat: Array) -> None:
+        core, (slots, entries, states) = self._core, self.shape.incidence
+        moves = states * self._whole.strides[self._slots][slots]
+        within = np.bincount(entries, moves, self.shape.offsets[-1]).astype(np.int64)
+        sources = np.flatnonzero((core.state_targets >= 0) & (core.state_targets < core.unary_count))
+        own, forced = np.flatnonzero(~spread(self._fixed, core.shape.state_starts)), core.alive.copy()
+        forced[sources] = False
+        others = np.delete(rows.states, core.variables[self._fixed], axis=1)
+        more = bool(rows.soft) or others.max(initial=MISSING) != MISSING
+        step = max(1, min(runner.limits.memory, _CHUNK_BYTES) // (16 * core.shape.count + 64 * len(core.alive)))
+        for part in (slice(low, min(low + step, len(rows))) for low in range(0, len(rows), step)):
+            seen = (
+                rows.states[part, core.variables[self._fixed]] + core.source.state_starts[core.variables[self._fixed]]
+            )
+            picks, logs, offsets = self._picks(seen), core.logs, core.shape.offsets
+            extra = np.where(core.alive[seen].all(axis=1), 0.0, -np.inf)
+            if more:  # each row gets its own table for each free variable
+                given = rows.state_logs(range(part.start, part.stop))
+                firsts = len(logs) + len(own) * np.arange(len(seen))[:, None] + self.shape.state_starts[:-1]
+                logs = np.append(logs, logs[own] + given[:, sources[own]])
+                picks[: len(self.free)], offsets = firsts.T, np.concatenate([offsets[:-1], firsts.ravel(), [len(logs)]])
+                extra += given[:, forced].sum(axis=1)
+            totals, beliefs = runner.many_beliefs(Variants(self.shape, logs, offsets, picks, within), len(self.free))
+            # One gather lays the marginals out; the last two columns hold 0 and 1.
+            columns = len(own) + forced.astype(np.int64)
+            columns[sources[own]] = np.arange(len(own))
+            padded = np.pad(beliefs, ((0, 0), (0, 2)), constant_values=1.0)
+            padded[:, -2], log_zs[part] = 0.0, totals + extra
+            np.take(padded, columns, axis=1, out=flat[part], mode="clip")
+            np.put_along_axis(flat[part], seen, 1.0, axis=1)
+
+    def _picks(self, seen: Array) -> Array:
+        """Where each table's part begins, for rows of the fixed variables' states in the source's numbering."""
+        core, whole = self._core, self._whole
+        states = np.maximum(core.state_targets[seen.T] - core.shape.state_starts[:-1][self._fixed, None], 0)
+        picks, numbers = np.repeat(core.shape.offsets[self._order, None], len(seen), 1), np.cumsum(self._fixed) - 1
+        for slot in np.flatnonzero(~self._slots).tolist():
+            picks[whole.slot_factors[slot]] += whole.strides[slot] * states[numbers[whole.members[slot]]]
+        return picks
+
+
+class _Batch:
+    def __init__(self, rows: Rows, core: Core, method: Exact, runner: Runner) -> None:
+        self._rows, self._core, self._method, self._runner, self._limits = rows, core, method, runner, runner.limits
+
+    def run(self, log_zs: Array, flat: Array) -> None:
+        """Where a plan of the rows' own does not fit the limits, the engine's still does."""
+        fixed = (self._rows.states.min(axis=0) != MISSING)[self._core.variables]
+        columns, strategy, runner = _Columns(self._core, fixed), self._runner.plan.strategy, self._runner
+        with suppress(TooExpensive):
+            if fixed.any():
+                strategy = self._planned(columns.shape, columns.free, len(log_zs))
+            if self._is_better_apart(strategy):
+                self._limits.map(partial(self._alone, log_zs, flat), range(len(log_zs)))
+                return
+            if fixed.any():
+                runner = self._method.runner_of(strategy, self._limits, repeats=len(log_zs))
+        (_Columns(self._core, fixed & False) if runner is self._runner else columns).solve(
+            self._rows, runner, log_zs, flat
+        )
+
+    def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
+        if self._method.order is None and runs == 1:
+            return quick_search(shape, patience=0)
+        strategy = _inherited(self._runner.plan.strategy, shape, variables)
+        if self._method.order is None and runs * strategy.cost > _PLANNING:
+            return min(strategy, search(shape, patience=0), key=lambda option: option.elimination.log_entries)
+        return strategy
+
+    def _part(self, row: int) -> tuple[Core, Strategy, float]:
+        """What a row leaves of the core, a plan for it, and the log weight of its evidence on other variables."""
+        core, given = self._core, self._rows.state_logs(range(row, row + 1))[0]
+        ours = (core.state_targets >= 0) & (core.state_targets < core.unary_count)
+        part = reduce(core, given[ours])
+        return part, self._planned(part.shape, part.variables, 1), given[core.alive & ~ours].sum()
+
+    def _is_better_apart(self, shared: Strategy) -> bool:
+        """Zeros, or evidence that differs from row to row, can leave each row far less than the rows share."""
+        together, costs = _running(shared), []
+        if together < _planning(self._core) or self._method.client is not None:
+            return False
+        for row in range(min(len(self._rows), 2)):
+            with suppress(ImpossibleEvidence):
+                costs.append(_running(self._part(row)[1]))
+        return bool(costs) and float(np.mean(costs)) + _planning(self._core) < together
+
+    def _alone(self, log_zs: Array, flat: Array, row: int) -> None:
+        report("Rows", row / len(log_zs))
+        with suppress(ImpossibleEvidence):
+            part, strategy, constant = self._part(row)
+            runner = self._method.runner_of(strategy, Limits(self._limits.memory // self._limits.threads, 1))
+            log_z, beliefs = runner.beliefs(part.logs)
+            log_zs[row], flat[row] = log_z + constant, self._core.state_marginals(part.state_marginals(beliefs))
