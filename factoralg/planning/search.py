@@ -26,6 +26,8 @@ ANNEALING_EFFORT = 20 * SECOND
 HOPELESS_WIDTH = 64
 # A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
 _IN_SLICES = 0.25
+# A round of annealing seldom repays itself on a shorter job.
+_WORTH_ANNEALING = 0.4 * SECOND
 # About the least nanoseconds that a search takes: in all, and for each variable and neighbour. In a larger graph, a
 # greedy order that is thrown away would cost too much.
 _SEARCH_COST, _SEARCH_LINK, _QUICK_SIZE = 2e5, 300.0, 10_000
@@ -70,7 +72,7 @@ def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECO
     graph = Graph.of(shape)
     worth = math.inf if tau is None else 100.0 * len(graph.bits) * 2.0 ** min(tau, 100)
     best = Strategy(shape, _best_order(graph, worth, tau))
-    if best.width > HOPELESS_WIDTH or min(best.cost, worth) < 0.2 * SECOND:
+    if best.width > HOPELESS_WIDTH or min(best.cost, worth) < _WORTH_ANNEALING:
         return best
 
     spent, effort, seed = 0.0, 0.04 * SECOND, 1

@@ -40,7 +40,7 @@ class Kernel:
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
         self.function = function
-        self._options, self._work, self._repaid, self._on_disk = options, 0.0, False, None
+        self._options, self.work, self._repaid, self._on_disk = options, 0.0, False, None
 
     def __call__(self, *arguments: Any) -> Any:
         return self.function(*arguments)
@@ -51,11 +51,11 @@ class Kernel:
 
     def repays(self, work: float, price: float = _COMPILED_WORK) -> bool:
         """Whether the work so far and this much more are worth loading the kernel or, at `price`, compiling it."""
-        self._work += work
+        self.work += work
         patience = INTERPRETED_WORK / 200 if "numba" in sys.modules else INTERPRETED_WORK
-        if Kernel.eager or self._work > price:
+        if Kernel.eager or self.work > price:
             self._repaid = True
-        elif self._work > patience and not self._repaid:
+        elif self.work > patience and not self._repaid:
             if self._on_disk is None:
                 self._on_disk = load("factoralg.runtime.compiler").is_cached(self.compiled)
             self._repaid = bool(self._on_disk or getattr(self.compiled, "signatures", 0))

@@ -145,15 +145,6 @@ def truncated():
         row(name, seconds, seconds / unit)
 
 
-def batch():
-    """10,000 rows of evidence on a 5×10 grid, half of them missing"""
-    model, rng = fa.families.biased_ising(5, 10), np.random.default_rng(0)
-    rows = [{v: int(rng.integers(2)) for v in range(50) if rng.random() < 0.5} for _ in range(10_000)]
-    seconds = fastest(lambda: fa.compile(model).infer_many(rows).marginals, 3)
-    header("infer_many, s", "Times faster than fa.infer on each row")
-    row(seconds, timed(lambda: [fa.infer(model, evidence=one) for one in rows])[0] / seconds)
-
-
 def command():
     """start-up, with an empty kernel cache"""
     example = Path(__file__).parents[2] / "examples" / "ring.uai"
@@ -199,19 +190,23 @@ def competition():
         row(family, len(times), np.median(times), max(times), worst)
 
 
-def cluster():
-    """grid24 on a loopback Dask cluster of one-thread workers"""
+def parallel():
+    """two threads or one-thread Dask workers, over one; best of five"""
     from distributed import Client, LocalCluster
     from methods.test_cluster import LOOPBACK
+    from threadpoolctl import threadpool_limits
 
-    model = model_of("grid24")
-    header("Run", "Slices", "Seconds", "Over one thread unsliced")
-    unit = fastest(lambda: fa.infer(model, threads=1), 2)
-    row("one thread", 1, unit, 1.0)
-    for workers in (1, 2):
-        with LocalCluster(n_workers=workers, threads_per_worker=1, **LOOPBACK) as local, Client(local) as client:
-            seconds, result = [timed(lambda: fa.infer(model, method=fa.Exact(client=client))) for _ in range(2)][1]
-        row(["one worker", "two workers"][workers - 1], result.plan.slices, seconds, seconds / unit)
+    header("Job", "One, s", "Two, times faster")
+    matrix, engines = np.ones((2000, 2000)), [fa.compile(model_of("grid22"), threads=count) for count in (1, 2)]
+    times = {"dgemm": [], "grid22": [fastest(engine.infer) for engine in engines], "grid24 in slices, on Dask": []}
+    for count in (1, 2):
+        with threadpool_limits(count):
+            times["dgemm"].append(fastest(lambda: matrix @ matrix))
+        with LocalCluster(n_workers=count, threads_per_worker=1, **LOOPBACK) as local, Client(local) as client:
+            engine = fa.compile(model_of("grid24"), method=fa.Exact(client=client), memory="200MB")
+            times["grid24 in slices, on Dask"].append(fastest(engine.infer, 3))
+    for name, (one, two) in times.items():
+        row(name, one, one / two)
 
 
 def deadlines():
@@ -232,4 +227,4 @@ def rankings():
 
 
 if __name__ == "__main__":
-    main(exact, scaling, memory, iterative, truncated, batch, command, competition, cluster, deadlines, rankings)
+    main(exact, scaling, memory, iterative, truncated, command, competition, parallel, deadlines, rankings)

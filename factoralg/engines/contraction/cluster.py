@@ -1,6 +1,7 @@
 """Runs the slices of a plan on Dask workers."""
 
 from collections.abc import Iterator
+from itertools import cycle, repeat
 from typing import Any
 
 import numpy as np
@@ -40,10 +41,16 @@ class ClusterRunner(Runner):
         return mixture(self._outcomes("slice_beliefs", logs, semiring, indices), semiring)
 
     def _outcomes(self, question: str, logs: Array, semiring: Floats, indices: range) -> Iterator[Any]:
-        job = self._client.submit(_Job, self.plan, self.limits, self.executor, logs, pure=False)
+        job = self._client.submit(_Job, self.plan, self.limits, self._asked, logs, pure=False)
         count = min(_TASKS, len(indices))
         batches = [indices[len(indices) * i // count : len(indices) * (i + 1) // count] for i in range(count)]
-        futures = [self._client.submit(_Job.answer, job, question, semiring, batch, pure=False) for batch in batches]
+        # Left to itself, the scheduler queues the tasks on the one worker that holds the job.
+        places = [worker for worker, threads in sorted(self._client.nthreads().items()) for _ in range(threads)]
+        hints = ({"workers": [place], "allow_other_workers": True} for place in cycle(places)) if places else repeat({})
+        futures = [
+            self._client.submit(_Job.answer, job, question, semiring, batch, pure=False, **hint)
+            for batch, hint in zip(batches, hints)
+        ]
         try:
             for done, future in enumerate(futures):
                 report("Slices", done / count)
@@ -53,7 +60,7 @@ class ClusterRunner(Runner):
 
 
 class _Job:
-    def __init__(self, plan: ContractionPlan, limits: Limits, executor: str, logs: Array) -> None:
+    def __init__(self, plan: ContractionPlan, limits: Limits, executor: str | None, logs: Array) -> None:
         self.runner, self.logs = Runner(plan, limits, executor), logs
 
     def answer(self, question: str, semiring: Floats, indices: range) -> Any:

@@ -22,6 +22,8 @@ _THREADED_COST = 3e5
 _PRIVATE_SIZE = 1 << 14
 # Microseconds that the portable executor takes for a step and a flop, and that are worth a wait for the compiler.
 _PORTABLE_STEP, _PORTABLE_FLOP, _PRICE = 250, 0.05, 3e6
+# A process that has already spent this long in it is likely to go on.
+_HABIT = 5e5
 _DRIFT, FLOOR = 150, -1000
 # Columns of the record kept for each node.
 LOW, HIGH, SHIFT = range(3)
@@ -67,10 +69,15 @@ class CompiledExecutor:
         private = size <= _PRIVATE_SIZE
         results = np.full((PARTS, size), semiring.zero) if private else arena[None, out:]
         tables = arena[x:], arena[y:], results, axes[starts[step] : starts[step + 1]]
+        # A thread that wakes late or runs slowly then takes fewer shares.
         threads = min(self._limits.threads, PARTS)
+        share = PARTS if threads == 1 else 2 if 4 * threads <= PARTS else 1
+        firsts = iter(range(0, PARTS, share))
 
-        def work(thread: int) -> None:
-            _run_parts.compiled(self._code, *tables, columns, thread, threads, private, *workspace())
+        def work(_: int) -> None:
+            scratch = workspace()
+            for first in firsts:
+                _run_parts.compiled(self._code, *tables, columns, first, first + share, private, *scratch)
 
         self._limits.map(work, range(threads))
         if private:
@@ -83,7 +90,7 @@ class CompiledExecutor:
 
 def is_worthwhile(plan: ContractionPlan, repeats: int) -> bool:
     work = repeats * (_PORTABLE_STEP * plan.slices * len(plan.tree.children) + _PORTABLE_FLOP * min(plan.flops, 1e30))
-    return _run.repays(work, _PRICE) and not load("factoralg.runtime.compiler").DISABLED
+    return _run.repays(work, _PRICE if _run.work < _HABIT else 0) and not load("factoralg.runtime.compiler").DISABLED
 
 
 @kernel
@@ -94,13 +101,13 @@ def _run_parts(
     results: Array,
     axes: Array,
     columns: tuple,
-    thread: int,
-    threads: int,
+    first: int,
+    end: int,
     private: bool,
     scratch: Array,
     lists: Array,
 ) -> None:
-    for part in range(PARTS * thread // threads, PARTS * (thread + 1) // threads):
+    for part in range(first, end):
         share = (part, np.int64(PARTS), private)
         contract(semiring, xs, ys, results[part if private else 0], axes, columns, share, scratch, lists)
 

@@ -39,8 +39,13 @@ class Runner:
 
     def __init__(self, plan: ContractionPlan, limits: Limits, executor: str | None = None, repeats: int = 1) -> None:
         self.plan, self.limits = plan, limits
-        self.executor = executor or ("compiled" if is_worthwhile(plan, repeats) else "einsum")
+        self._asked, self._repeats, self.executor = executor, repeats, executor or "einsum"
         self._idle: dict[bool, list[_Run]] = {False: [], True: []}
+
+    def _choose(self, runs: float) -> None:
+        if self._asked is None and self.executor == "einsum" and is_worthwhile(self.plan, runs * self._repeats):
+            self.executor, self._idle = "compiled", {False: [], True: []}
+        self._repeats = 1
 
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_idle": {False: [], True: []}}
@@ -71,6 +76,7 @@ class Runner:
             beliefs[row] = found[: beliefs.shape[1]]
 
         left = np.flatnonzero(np.isnan(totals)).tolist()
+        self._choose(len(left))
         # Rows share out better than the steps of one row do, where there is memory for an arena each.
         if len(left) > 1 and self.limits.threads * self.plan.peak_bytes <= self.limits.memory and self.is_compiled:
             self.limits.map(partial(work, Runner(self.plan, Limits(self.limits.memory, 1), self.executor)), left)
@@ -146,9 +152,11 @@ class Runner:
         return firsts + spread(self._assignment(index) @ moves, self.plan.tree.shape.offsets)
 
     def _attempt(self, down: bool, semiring: Floats, job: Callable[..., Outcome], *arguments: Any) -> Outcome:
+        self._choose(1)
         self._idle[not down].clear()  # one arena at a time, or the peak would be their sum
+        idle = self._idle[down]
         try:
-            run = self._idle[down].pop()
+            run = idle.pop()
         except IndexError:
             run = _Run(self.plan.down if down else self.plan.up, self.executor, self.limits, self.plan.slices == 1)
         try:
@@ -159,7 +167,7 @@ class Runner:
                     pass
             return job(run, LOG, *arguments)
         finally:
-            self._idle[down].append(run)
+            idle.append(run)
 
 
 def mixture(parts: Iterable[tuple[float, Array]], semiring: Floats) -> tuple[float, Array]:

@@ -10,13 +10,15 @@ import math
 import numpy as np
 
 from factoralg.engines.contraction.semirings import LOG_SUMS, MAXIMA, SUMS
-from factoralg.engines.contraction.vectors import LANES, ROWS, max_block, sum_block
+from factoralg.engines.contraction.vectors import LANES, ROWS, max_block, prefetch, sum_block
 from factoralg.engines.elementary import exponentiate, fill, log_add, take_logs
 from factoralg.planning.tree import looped_cost, tiled_cost
 from factoralg.runtime.jit import Array, fused, kernel, tight
 
 PARTS = 16
 _BLOCK = 256
+# Fewer tiles than this lie in the cache already.
+_PREFETCHED = 8
 _SIZE, _X, _Y, _OUT, _ROLE, _DIGIT = range(6)
 # An axis of the block is in x and the result, in y and the result, summed over, or any of these in a plain loop.
 _OUTER, _OF_X, _OF_Y, _SUMMED, _LOOPED = range(5)
@@ -127,11 +129,27 @@ def _pack(tile: Array, pitch: int, source: Array, rows: Array, columns: Array) -
             line, row = tile[k * pitch :], source[rows[k] :]
             for i in range(width):
                 line[i] = row[i]
+    elif _lies_across(rows, columns):
+        for i in range(width):
+            line, column = tile[i:], source[columns[i] :]
+            for k in range(len(rows)):
+                line[np.uint64(k * pitch)] = column[rows[k]]
     else:
         for k in range(len(rows)):
             line, row = tile[k * pitch :], source[rows[k] :]
             for i in range(width):
                 line[i] = row[columns[i]]
+
+
+@tight
+def _lies_across(rows: Array, columns: Array) -> bool:
+    """Whether a column is the more compact in memory. Far-apart lines evict each other if read a float at a time."""
+    return (
+        len(rows) >= 4
+        and len(columns) >= 4
+        and rows[3] < columns[3]
+        and rows[len(rows) - 1] < columns[len(columns) - 1]
+    )
 
 
 @tight
@@ -145,6 +163,12 @@ def _ascending(offsets: Array) -> bool:
 @fused
 def _unpack(semiring: int, fresh: bool, tile: Array, pitch: int, out: Array, rows: Array, columns: Array) -> None:
     width = len(columns)
+    if fresh and _lies_across(rows, columns):
+        for i in range(width):
+            line, column = tile[i:], out[columns[i] :]
+            for k in range(len(rows)):
+                column[rows[k]] = line[np.uint64(k * pitch)]
+        return
     dense = fresh and width >= 8 and _ascending(columns)
     for k in range(len(rows)):
         line, row = tile[k * pitch :], out[rows[k] :]
@@ -200,6 +224,18 @@ def _to_logs(tile: Array, left: Array, right: Array, left_tops: Array, right_top
             line[i] = top + math.log(total) if total > 1 else top
 
 
+@tight
+def _lines(rows: Array, columns: Array, lines: Array) -> int:
+    """Lists about one offset in each cache line of a tile, and returns their number."""
+    count = 0
+    for k in range(len(rows)):
+        for i in range(len(columns) if k == 0 or rows[k] >> 3 != rows[k - 1] >> 3 else 0):
+            if i == 0 or columns[i] >> 3 != columns[i - 1] >> 3:
+                lines[count] = rows[k] + columns[i]
+                count += 1
+    return count
+
+
 @kernel
 def _tile(semiring: int, xs: Array, ys: Array, result: Array, axes: Array, outer: Array, share: tuple) -> None:
     depth = _claim(axes, _SUMMED, 64, 512)
@@ -219,8 +255,14 @@ def _tile(semiring: int, xs: Array, ys: Array, result: Array, axes: Array, outer
         left_tops, right_tops = np.zeros(m_pitch), np.zeros(n_pitch)
     count, length = _start(axes, outer, share[0], share[1], share[2])
     packed_x, packed_y = -1, -1
+    lines, x_lines, out_lines = np.empty((2, max(depth, n) * m), np.int64), 0, 0
+    if length >= _PREFETCHED:
+        x_lines = _lines(lists[0][:depth], lists[1][:m], lines[0])
+        out_lines = _lines(lists[4][:n], lists[5][:m], lines[1])
+    each = max(x_lines, out_lines) * LANES // m + 1
+    ahead = _advance(outer, count)
     for _ in range(length):
-        x_base, y_base, out_base, fresh = _advance(outer, count)
+        (x_base, y_base, out_base, fresh), ahead = ahead, _advance(outer, count)
         if x_base != packed_x:
             _pack(left, m_pitch, xs[x_base:], lists[0][:depth], lists[1][:m])
             if semiring == LOG_SUMS:
@@ -231,6 +273,12 @@ def _tile(semiring: int, xs: Array, ys: Array, result: Array, axes: Array, outer
                 _to_linear(right, right_used, right_tops)
         packed_x, packed_y = x_base, y_base
         for i in range(0, m, LANES):
+            # The next tile is fetched while this one is multiplied.
+            first = i // LANES * each
+            for line in range(first, min(first + each, x_lines)):
+                prefetch(xs, ahead[0] + lines[0, line])
+            for line in range(first, min(first + each, out_lines)):
+                prefetch(result, out_base + lines[1, line])
             for j in range(0, n, ROWS):
                 if semiring == MAXIMA:
                     max_block(product, j * m_pitch + i, left, i, right, j, depth, m_pitch, n_pitch)

@@ -65,4 +65,22 @@ def _in_vectors(tropical: bool) -> Any:
     return load("numba.extending").intrinsic(typer)
 
 
-sum_block, max_block = _block(False), _block(True)
+def _fetching() -> Any:
+    ir, cgutils, types = map(load, ("llvmlite.ir", "numba.core.cgutils", "numba.core.types"))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data = context.make_array(signature.args[0])(context, builder, arguments[0]).data
+        address, word = builder.bitcast(builder.gep(data, [arguments[1]]), cgutils.voidptr_t), ir.IntType(32)
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [address, word(0), word(2), word(1)])  # to read, into the second level, as data
+        return context.get_dummy_value()
+
+    return load("numba.extending").intrinsic(lambda context, array, at: (types.void(array, types.int64), generate))
+
+
+def _prefetch(array: Array, at: int) -> None:
+    """A hint that this entry will soon be needed."""
+
+
+sum_block, max_block, prefetch = _block(False), _block(True), Kernel(_prefetch, {"intrinsic": _fetching})

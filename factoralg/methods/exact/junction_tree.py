@@ -25,6 +25,9 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
 
+# More slices would even the load out, but each one repeats some work.
+_SLICES_A_SLOT = 2
+
 
 @brief
 @dataclass(frozen=True, kw_only=True)
@@ -86,7 +89,9 @@ class Exact:
             return Runner(fitted_plan(strategy, names, limits.memory, self.max_seconds), limits, self.executor, repeats)
         slots, memory = cluster_capacity(self.client, limits)
         seconds = None if self.max_seconds is None else self.max_seconds * slots
-        return ClusterRunner(fitted_plan(strategy, names, memory, seconds, 4 * slots), self.client, self.executor)
+        return ClusterRunner(
+            fitted_plan(strategy, names, memory, seconds, _SLICES_A_SLOT * slots), self.client, self.executor
+        )
 
     def plan(self, model: Model, limits: Limits) -> ContractionPlan:
         return described_plan(self.strategy(model), core_names(model), limits.memory, self.max_seconds)
