@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import itertools
 import math
-import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
@@ -19,13 +18,14 @@ from factoralg.engines.local.search import tamed
 from factoralg.errors import TooExpensive, require_range
 from factoralg.methods.exact import ranked_states
 from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.glance import Glance
 from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.method import Truncated
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.planning.search import SECOND, search
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import offer, until
+from factoralg.runtime.progress import clock, offer, until
 
 Answer = TypeVar("Answer")
 _FIRST_TAU = 4
@@ -33,8 +33,12 @@ _FIRST_TAU = 4
 _OUT_OF_REACH = 1000
 # Of the time for a best state, what goes to the bound and to proofs.
 _BOUNDING_SHARE = 0.25
-# Nanoseconds for each link that a search for states needs before it can gain anything.
-_SEARCH_LINK = 1000
+# Nanoseconds of the first, narrow run for each link. If that is over this share of the time, and is long enough to be
+# noticed, a glance comes first and takes its own share.
+_FIRST_LINK, _FIRST_SHARE, _UNNOTICED, _GLANCING_SHARE = 3000, 0.3, 0.05, 0.1
+# On more links than this, a best state starts from a glance. It has a use even then, so with an empty kernel cache the
+# call begins no compilation after this multiple of its seconds.
+_SMALL_LINKS, _COMPILING = 2000, 2
 # Marginal MAP sums out small tables first, which leaves the easier search, and then larger ones.
 _SUMMED_BITS = 5, 9
 # Each of those gets this share of the time. The rest goes to exact neighbourhoods, of a width that takes milliseconds.
@@ -73,23 +77,31 @@ class Anytime:
         def ask(method: Any) -> MostProbable:
             return method.most_probable(model, limits)
 
-        end, core = time.monotonic() + self.seconds, lowered(model).core
-        if core.links * _SEARCH_LINK > SECOND * self.seconds:
-            return self._improve(model, limits, ask, better)
-        # Where an exact run is out of reach, wider passes mostly tighten the bound, and a search finds better states.
-        hopeless = search(core.shape, tau=_FIRST_TAU).cost > _OUT_OF_REACH * SECOND * self.seconds
-        best = Anytime(self.seconds * (_BOUNDING_SHARE if hopeless else 1))._improve(model, limits, ask, better)
-        if best.optimal or time.monotonic() > end:
-            return best
-        source = lowered(model)
-        indices = np.array([source.labels_at(i).index(label) for i, label in enumerate(best.state.values())])
-        fusion = Fusion(tamed(core), core.own_state(indices), limits)
-        with until(end), suppress(TooExpensive):
-            fusion.search()
-        return better(best, MostProbable.of(model, fusion.state, best.upper_bound))
+        end, core = clock() + self.seconds, lowered(model).core
+        best: Any = ask(self._glance) if core.links > _SMALL_LINKS else None
+        if best is None or best.log_weight == -math.inf:  # there is nothing to fall back on until a first run has ended
+            best = self._improve(model, limits, ask, better, clock(), patient=True)
+        offer(best)
+        with until(end, _COMPILING * self.seconds), suppress(TooExpensive):
+            # Where an exact run is out of reach, wider passes mostly tighten the bound; a search finds better states.
+            if not best.optimal:
+                moment = end - self.seconds / 2
+                if _FIRST_LINK * core.links < SECOND * self.seconds * _FIRST_SHARE:
+                    hopeless = search(core.shape, tau=_FIRST_TAU).cost > _OUT_OF_REACH * SECOND * self.seconds
+                    moment = min(end, clock() + self.seconds * _BOUNDING_SHARE) if hopeless else end
+                best = self._improve(model, limits, ask, better, moment, best)
+            if not best.optimal and clock() < end:
+                source = lowered(model)
+                indices = np.array([source.labels_at(i).index(label) for i, label in enumerate(best.state.values())])
+                fusion = Fusion(tamed(core), core.own_state(indices), limits)
+                try:
+                    fusion.search()
+                finally:
+                    best = better(best, MostProbable.of(model, fusion.state, best.upper_bound))
+        return best
 
     def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
-        end = time.monotonic() + self.seconds
+        end = clock() + self.seconds
         with until(end - self.seconds * (1 - _BOUNDING_SHARE)), suppress(TooExpensive):
             return ranked_states.marginal_best(model, positions, Exact(max_seconds=self.seconds / 4), limits, None)
 
@@ -113,31 +125,50 @@ class Anytime:
         # Choosing a run by its own weights would bias the estimate of Z, so the last one always wins.
         return self._improve(model, limits, lambda method: method.sample(model, count, rng, limits), lambda _, new: new)
 
+    @property
+    def _glance(self) -> Glance:
+        return Glance(self.seconds * _GLANCING_SHARE)
+
     def _improve(
-        self, model: Model, limits: Limits, ask: Callable[[Any], Answer], better: Callable[[Answer, Answer], Answer]
+        self,
+        model: Model,
+        limits: Limits,
+        ask: Callable[[Any], Answer],
+        better: Callable[[Answer, Answer], Answer],
+        end: float | None = None,
+        best: Any = None,
+        patient: bool = False,
     ) -> Answer:
-        end, shape = time.monotonic() + self.seconds, lowered(model).core.shape
-        tau, strategy = _FIRST_TAU, search(shape, tau=_FIRST_TAU)
-        if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
-            with suppress(TooExpensive):
-                return ask(Exact(_strategy=strategy))
-        best = ask(Truncated(tau, passes=TUNING.few_passes, _strategy=strategy, _hurried=True))
-        offer(best)
+        """Until there is a `best` answer to fall back on, the deadline does not apply."""
+        end, core = clock() + self.seconds if end is None else end, lowered(model).core
+        shape, tau, strategy = core.shape, _FIRST_TAU, None
+        slow = _FIRST_LINK * core.links > SECOND * max(self.seconds * _FIRST_SHARE, _UNNOTICED)
+        if best is None and slow and not patient:
+            offer(best := ask(self._glance))
+        with until(math.inf if best is None else end):
+            strategy = search(shape, tau=tau)
+            if strategy.width <= tau or strategy.cost < 0.02 * SECOND * self.seconds:
+                with suppress(TooExpensive):
+                    return ask(Exact(_strategy=strategy))
+            first = ask(Truncated(tau, passes=TUNING.few_passes, _strategy=strategy, _hurried=True))
+            offer(best := first if best is None else better(best, first))
+        if strategy is None or clock() > end:
+            return best
         spent, tried = 0.0, math.inf
         with until(end), suppress(TooExpensive):
             while not getattr(best, "optimal", False):
-                began = time.monotonic()
+                began = clock()
                 # Each step of τ about doubles the time. The last run gets as wide as the rest of the time allows.
                 steps = math.log2(max(end - began, 1e-9) / spent) if spent else 9
                 tau += 3 if steps > 7 else 2 if steps > 4.5 else max(1, int(steps - 0.3))
                 strategy = min(strategy, search(shape, tau=tau), key=lambda option: option.cost)
-                if strategy.cost < min(tried, SECOND * (end - time.monotonic())):
+                if strategy.cost < min(tried, SECOND * (end - clock())):
                     tried = strategy.cost
                     with suppress(TooExpensive):
-                        return better(best, ask(Exact(max_seconds=max(end - time.monotonic(), 0), _strategy=strategy)))
+                        return better(best, ask(Exact(max_seconds=max(end - clock(), 0), _strategy=strategy)))
                 best = better(best, ask(Truncated(tau, _strategy=strategy)))
                 offer(best)
                 if strategy.width <= tau:
                     break
-                spent = time.monotonic() - began
+                spent = clock() - began
         return best

@@ -16,6 +16,7 @@ from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
 from factoralg.runtime.jit import Array
+from factoralg.runtime.progress import report
 from factoralg.runtime.threads import cached
 
 # An operation reaches at most this many sites with its own table, so a bond carries one variable's state.
@@ -58,6 +59,7 @@ class Sweep:
         left = (np.bincount(shape.members, minlength=count) - 1).tolist()
         sites, operations, length, work, previous = list[int](), [], 0, 0, -1
         for v, factors in zip(order.tolist(), due):
+            report("Planning a sweep", len(operations) / count)
             for number, (scope, group) in enumerate(_groups(v, factors, scopes, left, sites)):
                 for u in itertools.chain.from_iterable(scopes[factor] for factor in group):
                     left[u] -= 1

@@ -1,6 +1,6 @@
 """Finds a cheap order and tree, and stops when planning would cost more than it can save.
 
-Effort is counted in predicted nanoseconds, never read from a clock, so the same shape always gets the same plan.
+Effort is counted in predicted nanoseconds, so without a deadline the same shape always gets the same plan.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from factoralg.planning import orders
 from factoralg.planning.elimination import Elimination, Graph, whole_bits
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import report
+from factoralg.runtime.progress import remaining, report
 from factoralg.runtime.threads import cached
 
 SECOND = 1e9
@@ -26,6 +26,8 @@ ANNEALING_EFFORT = 20 * SECOND
 HOPELESS_WIDTH = 64
 # A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
 _IN_SLICES = 0.25
+# Under a deadline, a greedy order is begun only with this many nanoseconds left for each variable and neighbour.
+_GREEDY_LINK = 1e4
 # A round of annealing seldom repays itself on a shorter job.
 _WORTH_ANNEALING = 0.4 * SECOND
 # About the least nanoseconds that a search takes: in all, and for each variable and neighbour. In a larger graph, a
@@ -120,9 +122,12 @@ def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:
     if best.bits.sum() < graph.bits.sum() + graph.bits[graph.edges()].min(axis=1).sum() + 1e-6:
         return best  # no fill-in
     for order in _sweeps(graph, range(3)):
+        report("Planning", 0.0)
         best = min(best, graph.eliminate(order), key=rank)
     spent, seed, work = 0.0, 0, float(np.minimum(best.bits, HOPELESS_WIDTH) @ best.bits)
     while seed < 2 or spent < min(ORDER_EFFORT, 0.05 * 2.0 ** min(best.log_entries, 900), 0.03 * worth):
+        if _GREEDY_LINK * graph.size > SECOND * remaining():
+            break
         order, work = orders.min_fill(graph, seed, min(best.score, 2 * HOPELESS_WIDTH), work)
         candidates = [order, *_sweeps(graph, [seed] if seed % 8 == 7 else [])]
         best = min(best, *map(graph.eliminate, candidates), key=rank)

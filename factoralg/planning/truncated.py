@@ -41,7 +41,7 @@ class TruncatedPlan(Plan):
     """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
 
     def __init__(self, strategy: Strategy, tau: int, names: Sequence[Name], memory: int) -> None:
-        self.strategy, self.names, self.tau, self.exact = strategy, names, tau, False
+        self.strategy, self.names, self.tau, self.memory, self.exact = strategy, names, tau, memory, False
         shape, elimination = strategy.shape, strategy.elimination
         sizes = np.exp2(np.minimum(elimination.bits, np.maximum(tau, elimination.graph.bits[elimination.order])))
         self.entries = float(sizes.sum()) + int(shape.offsets[-1])

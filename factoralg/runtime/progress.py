@@ -65,6 +65,11 @@ def clock() -> float:
     return time.monotonic() - Compilation.seconds
 
 
+def remaining() -> float:
+    """Seconds until the deadline, for work that cannot be stopped once it has begun."""
+    return _deadline.get() - clock()
+
+
 @contextmanager
 def until(moment: float, compiling: float = math.inf) -> Iterator[None]:
     """Abandon the block at its first report after this `clock()`.

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,8 @@ from peers import DWave, EinsumWithTorch, Ours, quadratic_model
 from report import fastest, header, main, row, timed
 
 import factoralg as fa
+
+from lattices import ising  # isort: skip
 
 
 def in_new_process(work, *arguments):
@@ -210,12 +213,21 @@ def parallel():
 
 
 def deadlines():
-    """time taken over time allowed, on a 40×40 spin glass"""
-    model = fa.families.spin_glass(40)
-    header("Question", "seconds=0.5", "seconds=2", "seconds=8")
-    for question in (fa.infer, fa.log_partition_bounds, fa.most_probable):
-        question(model, tau=8)
-        row(question.__name__, *(timed(lambda q=question, s=s: q(model, seconds=s))[0] / s for s in (0.5, 2, 8)))
+    """time taken over time allowed, with the kernels loaded"""
+    edges = np.random.default_rng(0).choice(20_000, (40_000, 2))
+    models = {
+        "spin glass 40×40": lambda: fa.families.spin_glass(40),
+        "spin glass 200×200": lambda: fa.families.spin_glass(200),
+        "five-state Potts 100×100": lambda: fa.families.potts(100, states=5, field=(-1, 1)),
+        "random graph of 20,000": lambda: ising(edges[edges[:, 0] < edges[:, 1]], 0.3, 0.1),
+    }
+    questions = fa.infer, fa.log_partition_bounds, fa.most_probable
+    header("Model", "seconds=", *(f"`{question.__name__}`" for question in questions))
+    for question, states in itertools.product(questions, (2, 3)):
+        question(fa.families.potts(30, states=states, field=(-1, 1)), seconds=2)
+    for (name, build), seconds in itertools.product(models.items(), (0.5, 2)):
+        jobs = [partial(question, build(), seconds=seconds) for question in questions]
+        row(name, f"{seconds}", *(timed(job)[0] / seconds for job in jobs))
 
 
 def rankings():

@@ -7,7 +7,7 @@ from hypothesis import given, strategies as st
 from oracle import Oracle, largest_error
 
 import factoralg as fa
-from factoralg.planning.triangulation import Triangulation
+from factoralg.methods.edge_deletion.triangulation import Triangulation
 from factoralg.testing import polynomials
 
 RANKINGS = ["potential", "kl", "kl-thesis", "fill-in"]

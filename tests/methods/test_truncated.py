@@ -90,7 +90,7 @@ def test_recomputing_between_checkpoints_gives_the_same_pass():
     assert small.plan.peak_bytes <= 2e6 < whole.plan.peak_bytes
     assert largest_error(small, whole) < 1e-12
     with pytest.raises(fa.TooExpensive, match="Try tau="):
-        fa.infer(model, tau=20, memory="5MB")
+        fa.infer(model, method=fa.Truncated(20, projection="least-squares"), memory="5MB")
 
 
 @pytest.mark.parametrize("passes", [1, 3, 6, 12])

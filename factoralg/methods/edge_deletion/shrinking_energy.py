@@ -10,9 +10,9 @@ import numpy as np
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rewrites import Term, Terms, dropped_part, members
 from factoralg.algebra.scalars import scalar, to_floats
+from factoralg.methods.edge_deletion.triangulation import Triangulation
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.search import search
-from factoralg.planning.triangulation import Triangulation
 from factoralg.runtime.jit import Array
 
 Edge = tuple[Name, Name]

@@ -31,6 +31,7 @@ from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate, symmetrised
 from factoralg.network.shape import Name
+from factoralg.planning.budget import described_plan
 from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.plan import Plan
 from factoralg.planning.search import Strategy
@@ -80,13 +81,27 @@ class Truncated:
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
         if form is None and core is not lowered(model).core:
             form = PROBABILITIES
-        return Recentring(core, Truncation(plan, limits.memory), form, self.passes)
+        return Recentring(core, Truncation(plan, min(limits.memory, plan.memory)), form, self.passes)
 
     def _planned(self, model: Model, limits: Limits) -> Exact | TruncatedPlan:
         strategy = Exact(order=self.order, _strategy=self._strategy).strategy(model, tau=self.tau)
         if strategy.width <= self.tau or not strategy.shape.arities.max() > 1:
             return Exact(order=self.order, _strategy=strategy)
         return TruncatedPlan(strategy, min(self.tau, 60), core_names(model), limits.memory)
+
+    def _frugal(self, model: Model, limits: Limits) -> Exact | TruncatedPlan:
+        """Just below the exact width, a narrower plan if that is what keeps the memory near an exact run's."""
+        plan = self._planned(model, limits)
+        if isinstance(plan, Exact) or self.projection or plan.strategy.width > self.tau + TUNING.near_width:
+            return plan
+        exact = described_plan(plan.strategy, (), 1 << 62, None).peak_bytes
+        memory = int(max(TUNING.near_memory * exact, TUNING.near_floor))
+        if plan.peak_bytes <= memory:
+            return plan
+        plans = (
+            TruncatedPlan(plan.strategy, tau, plan.names, min(memory, limits.memory)) for tau in range(plan.tau, 0, -1)
+        )
+        return next((option for option in plans if 2 * option.least_bytes <= memory), plan)
 
     def pinned(self, model: Model) -> Exact | Truncated:
         strategy = Exact(order=self.order, _strategy=self._strategy).strategy(model, tau=self.tau)
@@ -109,7 +124,7 @@ class Truncated:
         return next((Samples(*population.drawn(), False, model) for population in populations), None)
 
     def plan(self, model: Model, limits: Limits) -> Plan:
-        plan = self._planned(model, limits)
+        plan = self._frugal(model, limits)
         if isinstance(plan, Exact):
             return plan.plan(model, limits)
         trains = self._trains(lowered(model).core, plan, limits)
@@ -122,7 +137,7 @@ class Truncated:
         return train_plans(core, plan.tau, plan.names, plan.peak_bytes, forced=False) if wanted else []
 
     def infer(self, model: Model, limits: Limits) -> Inference:
-        plan = self._planned(model, limits)
+        plan = self._frugal(model, limits)
         if isinstance(plan, Exact):
             return plan.infer(model, limits)
         core = tamed(lowered(model).core)

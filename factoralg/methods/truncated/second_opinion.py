@@ -16,14 +16,23 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import FREE_BYTES, Limits
 
 
+def _replicas(core: Core, tau: int, share: float) -> int:
+    # Many states or dense couplings make a sweep dear, and the work must stay in proportion to n · 2^τ.
+    count = len(core.variables)
+    share = min(share, max(TUNING.least_share, share * TUNING.annealed_variables / count))
+    share *= min(1.0, TUNING.sweep_work * count / sweep_work(core))
+    return max(2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), TUNING.least_replicas, TUNING.most_replicas)))
+
+
+def opinion_work(core: Core, tau: int) -> list[float]:
+    """The least nanoseconds of each population."""
+    return [_replicas(core, tau, share) * steps * sweep_work(core) for share, steps, _ in TUNING.opinions]
+
+
 def opinions(core: Core, tau: int, limits: Limits, sizes: Sequence[tuple[float, int, float]]) -> Iterator[Population]:
     rng = np.random.default_rng(0)  # the same model always gets the same answer
     for share, steps, per_length in sizes:
-        # Many states or dense couplings make a sweep dear, and the work must stay in proportion to n · 2^τ.
-        share *= min(1.0, TUNING.sweep_work * len(core.variables) / sweep_work(core))
-        replicas = max(
-            2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), TUNING.least_replicas, TUNING.most_replicas))
-        )
+        replicas = _replicas(core, tau, share)
         while replicas > 2 * ISLANDS and population_bytes(core, replicas) - FREE_BYTES > limits.memory:
             replicas //= 2
         if population_bytes(core, replicas) - FREE_BYTES <= limits.memory:

@@ -60,6 +60,10 @@ class Tuning:
     markov_margin: float = 3.0  # however few the draws, their Z exceeds e^3 times the truth once in twenty at most
     draws_cover: float = 3.0  # standard errors of the draws' log Z
 
+    near_width: int = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
+    near_memory: float = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
+    near_floor: int = 8 << 20  # bytes that nobody minds
+
     few_passes: int = 6  # enough to recentre, for an answer that only has to be a start
     summed_bits: int = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
 
@@ -79,6 +83,8 @@ class Tuning:
     opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
     least_replicas: int = 1 << 9  # in place of 2^τ, because smaller populations check nothing
     most_replicas: int = 1 << 15  # and larger ones no longer fit the cache
+    annealed_variables: int = 330  # on more, a large population seldom beats the passes, so it shrinks in proportion
+    least_share: float = 0.25  # but not below the first one
     sweep_work: float = 20.0  # nanoseconds for each variable and replica, beyond which there are fewer replicas
     good_error: float = 0.02  # a larger population would gain little on this error
     good_log_z: float = 0.1  # together with this one of log Z

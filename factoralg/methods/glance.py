@@ -1,0 +1,76 @@
+"""The roughest answers, in a time that grows only with the model's size. `seconds=` keeps them in reserve."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.local.search import annealed, repaired, tamed
+from factoralg.methods.variational.belief_propagation import LoopyBP
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate, ceiling
+from factoralg.network.rounding import rounding_margin, valid_beliefs
+from factoralg.network.runs import entropy_of, expected, normalized, reduce_runs, run_argmax
+from factoralg.results import Bounds, Inference, MostProbable, Samples
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# Nanoseconds of one sweep for each link, and sweeps beyond which a glance gains little.
+_LINK_COST, _MOST_MESSAGES, _MOST_ANNEALING = 20.0, 50, 2000
+# Added to every probability that is drawn from, so that no possible state is left out.
+_FLOOR = 1e-3
+
+
+@dataclass(frozen=True)
+class Glance:
+    """Belief propagation or annealing for about `seconds`. It vouches for nothing but the bounds that come for free."""
+
+    seconds: float
+
+    def _sweeps(self, core: Core, most: int) -> int:
+        return int(np.clip(1e9 * self.seconds / (_LINK_COST * core.links + 1), 1, most))
+
+    def _passed(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
+        return LoopyBP(max_iterations=self._sweeps(core, _MOST_MESSAGES)).solve(core, limits)
+
+    def is_exact_on(self, model: Model) -> bool:
+        return False
+
+    def infer(self, model: Model, limits: Limits) -> Inference:
+        core = tamed(lowered(model).core)
+        beliefs, log_z, sweeps, settled = self._passed(core, limits)
+        found = Estimate(log_z, valid_beliefs(core, beliefs))
+        return Inference.estimated(model, core, found, self, converged=settled, iterations=sweeps)
+
+    def bounds(self, model: Model, limits: Limits) -> Bounds:
+        """From below, the mean field of the beliefs or the weight of their likeliest state."""
+        core = lowered(model).core
+        own, (slots, entries, states) = self._passed(core, limits)[0][: core.unary_count], core.shape.incidence
+        places = core.shape.state_starts[core.shape.members][slots] + states
+        chances = np.exp(np.bincount(entries, np.log(own + 1e-300)[places], len(core.logs)))
+        field = -math.inf if core.has_zeros.any() else expected(chances, core.logs) + entropy_of(own)
+        lower = max(field, float(core.log_weight(run_argmax(own, core.shape.state_starts))))
+        return Bounds(lower - rounding_margin(core), ceiling(core) + rounding_margin(core))
+
+    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+        count = lowered(model).core.unary_count
+        return Bounds(np.zeros(count), np.ones(count))
+
+    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+        core = tamed(lowered(model).core)
+        start = run_argmax(core.logs[: core.unary_count], core.shape.state_starts)
+        state = annealed(core, start, self._sweeps(core, _MOST_ANNEALING), np.random.default_rng(0))
+        upper = float(reduce_runs(np.maximum, core.logs, core.shape.offsets).sum())
+        return MostProbable.of(model, repaired(core, state, 1.0), upper, core)
+
+    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        """Each variable is drawn alone."""
+        core, starts = lowered(model).core, lowered(model).core.shape.state_starts
+        own = normalized(self._passed(core, limits)[0][: core.unary_count] + _FLOOR, starts)
+        noisy = (np.log(own) + rng.gumbel(size=len(own)) for _ in range(count))
+        states = np.array([run_argmax(row, starts) for row in noisy])
+        log_weights = core.log_weight(states) - np.log(own)[starts[:-1] + states].sum(axis=1)
+        return Samples(core.source_state(states), log_weights, False, model)
