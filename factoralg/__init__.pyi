@@ -5,7 +5,7 @@ from .algebra.factor import Factor as Factor
 from .algebra.features import AtLeast as AtLeast
 from .algebra.model import Model as Model
 from .algebra.polynomial import Polynomial as Polynomial, spins as spins, variables as variables
-from .comparison import compare as compare
+from .comparison import Comparison as Comparison, Score as Score, compare as compare
 from .errors import (
     ConvergenceWarning as ConvergenceWarning,
     FactorAlgError as FactorAlgError,
@@ -23,7 +23,7 @@ from .formats.libraries import (
     to_dimod as to_dimod,
     to_pgmpy as to_pgmpy,
 )
-from .learning.fitting import fit as fit
+from .learning.fitting import Fit as Fit, fit as fit
 from .methods.edge_deletion.method import EdgeDeletion as EdgeDeletion
 from .methods.exact.enumeration import Enumeration as Enumeration
 from .methods.exact.junction_tree import Exact as Exact
@@ -40,8 +40,10 @@ from .methods.variational.generalized_bp import GeneralizedBP as GeneralizedBP
 from .methods.variational.mean_field import MeanField as MeanField, StructuredMeanField as StructuredMeanField
 from .methods.variational.preconditioner import Preconditioner as Preconditioner
 from .methods.variational.tree_reweighted import TreeReweighted as TreeReweighted
-from .queries.engine import compile as compile
+from .planning.plan import Plan as Plan, Step as Step
+from .queries.engine import Batch as Batch, Engine as Engine, compile as compile
 from .queries.inference import (
+    Joint as Joint,
     infer as infer,
     joint as joint,
     log_partition as log_partition,
@@ -70,3 +72,15 @@ from .queries.states import (
     optimal_states as optimal_states,
     sample as sample,
 )
+from .results import (
+    Approximation as Approximation,
+    Bounds as Bounds,
+    ExactNumber as ExactNumber,
+    FactorMarginals as FactorMarginals,
+    Inference as Inference,
+    Marginals as Marginals,
+    MostProbable as MostProbable,
+    Samples as Samples,
+)
+
+__version__: str

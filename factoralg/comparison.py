@@ -33,7 +33,14 @@ from factoralg.text import as_columns, as_html, brief, csv_cell
 @brief
 @dataclass(frozen=True)
 class Score:
-    """One method's row. The three errors are (6.1) to (6.3) of Wiig (2016); what does not apply is None."""
+    """One method's row. The three errors are (6.1) to (6.3) of Wiig (2016); what does not apply is None.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> fa.compare(grid, [fa.LoopyBP()])[0].method
+        'LoopyBP'
+    """
 
     method: str
     tau: int | None = None
@@ -51,7 +58,14 @@ class Score:
 @brief
 @dataclass(frozen=True, eq=False, repr=False)
 class Comparison(Sequence[Score]):
-    """A `Score` for each method. `results` has their full answers, or None where a method refused."""
+    """A `Score` for each method. `results` has their full answers, or None where a method refused.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> fa.compare(grid, [fa.LoopyBP()]).reference.kind
+        'exact'
+    """
 
     rows: tuple[Score, ...]
     results: tuple[Inference | None, ...]
@@ -131,6 +145,13 @@ def compare(
     """Run each method, given in a list or by label. `reference` is a method or a result.
 
     By default it is exact if that takes under a minute, and otherwise the surer of a long Gibbs run and `tau=14`.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> table = fa.compare(grid, [fa.LoopyBP(), fa.MeanField()])
+        >>> [row.max_error < 0.001 for row in table]
+        [True, False]
     """
     question = Question.of(model, evidence=evidence, memory=memory, threads=threads)
     if not isinstance(methods, Iterable):

@@ -48,7 +48,7 @@ def _squares(sites: Array) -> tuple[Array, Array, Array, Array]:
 def _values(coefficient: Any, count: int, rng: np.random.Generator) -> Any:
     if not is_scalar(coefficient) and np.shape(coefficient) != (2,):
         raise InvalidInput(f"A coefficient is a number or a pair (low, high), not {coefficient!r}.")
-    return [coefficient] * count if is_scalar(coefficient) else rng.uniform(*coefficient, count)
+    return [coefficient] * count if is_scalar(coefficient) else rng.uniform(coefficient[0], coefficient[1], count)
 
 
 def _drawn(sites: Array, blocks: Sequence[tuple[Array, Coefficient]], rng: Any, spins: bool = False) -> Model:
@@ -61,7 +61,13 @@ def _drawn(sites: Array, blocks: Sequence[tuple[Array, Coefficient]], rng: Any, 
 def ising(
     rows: int, columns: int | None = None, *, coupling: Coefficient = (0, 1), periodic: bool = False, rng: Any = 0
 ) -> Model:
-    """The thesis's unbiased Ising model, Σ β x y over neighbours. Its variables are 0 or 1, so it favours 1."""
+    """The thesis's unbiased Ising model, Σ β x y over neighbours. Its variables are 0 or 1, so it favours 1.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.ising(3, coupling=0.5)
+        <Model: 9 variables with 2 states, 12 terms>
+    """
     sites = _sites(rows, columns, periodic)
     return _drawn(sites, [(_edges(sites), coupling)], rng)
 
@@ -75,7 +81,13 @@ def biased_ising(
     periodic: bool = False,
     rng: Any = 0,
 ) -> Model:
-    """Σ α x + Σ β x y in 0/1 variables."""
+    """Σ α x + Σ β x y in 0/1 variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.biased_ising(2, 3)
+        <Model: 6 variables with 2 states, 13 terms>
+    """
     sites = _sites(rows, columns, periodic)
     return _drawn(sites, [(np.unique(sites), bias), (_edges(sites), coupling)], rng)
 
@@ -89,7 +101,13 @@ def spin_glass(
     periodic: bool = False,
     rng: Any = 0,
 ) -> Model:
-    """Σ h s + Σ J s t in spins. With one number for `coupling`, it is the physicists' Ising model."""
+    """Σ h s + Σ J s t in spins. With one number for `coupling`, it is the physicists' Ising model.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.spin_glass(3, coupling=0.44, field=0).states[0]
+        (-1, 1)
+    """
     sites = _sites(rows, columns, periodic)
     return _drawn(sites, [(np.unique(sites), field), (_edges(sites), coupling)], rng, spins=True)
 
@@ -107,6 +125,11 @@ def potts(
     """Σ h(x) + Σ J [x = y] over neighbours with the states 0 to `states` - 1.
 
     `field` is a coefficient for each variable and state, or an array of them of shape (rows, columns, states).
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.potts(3, states=4, coupling=0.8)
+        <Model: 9 variables with 4 states, 21 factors>
     """
     require_count("states", states)
     sites, rng = _sites(rows, columns, periodic), generator(rng)
@@ -123,7 +146,13 @@ def potts(
 def third_order_grid(
     rows: int, columns: int | None = None, *, coefficient: Coefficient = (0, 1), periodic: bool = False, rng: Any = 0
 ) -> Model:
-    """A term for every one, two and three 0/1 variables within a 2×2 square."""
+    """A term for every one, two and three 0/1 variables within a 2×2 square.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.third_order_grid(3).log_potential.degree
+        3
+    """
     sites = _sites(rows, columns, periodic)
     a, b, c, d = _squares(sites)
     pairs = np.concatenate([_edges(sites), _scopes(a, d), _scopes(b, c)])
@@ -132,7 +161,13 @@ def third_order_grid(
 
 
 def boltzmann(variables: int = 100, edges: int = 204, *, scale: float = 1.0, rng: Any = 0) -> Model:
-    """A random graph of 0/1 variables with normal biases and weights, as a stand-in for the thesis's."""
+    """A random graph of 0/1 variables with normal biases and weights, as a stand-in for the thesis's.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.boltzmann(10, 15)
+        <Model: 10 variables with 2 states, 25 terms>
+    """
     require_count("variables", variables)
     require_count("edges", edges, 0)
     require_range("scale", scale, 0)
@@ -151,6 +186,11 @@ def cancer(mask: Any, *, theta: Sequence[Scalar] = CANCER_THETA, periodic: bool 
     """The fourth-order model on the true cells of a 2-D mask, with a term for each 2×2 square that lies within it.
 
     A square scores 0 with no cell on. We assume that `theta` is for one on, two adjacent, two diagonal, three and four.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.families.cancer([[True, True], [True, True]]).log_potential.degree
+        4
     """
     inside = np.asarray(mask, bool)
     if inside.ndim != 2 or len(theta) != 5:

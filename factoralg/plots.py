@@ -47,7 +47,13 @@ def _axes(ax: Any, width: float = 5.5, height: float = 4.5) -> Any:
 
 
 def against_tau(table: Comparison, quantity: str = "max_error", *, ax: Any = None, legend: bool = True) -> Any:
-    """A line for each method against τ. A method without τ is a level. Errors below 1e-16 are drawn there."""
+    """A line for each method against τ. A method without τ is a level. Errors below 1e-16 are drawn there.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> figure = fa.plots.against_tau(fa.compare(grid, [fa.Truncated(2), fa.Truncated(3)]))
+    """
     require_choice("quantity", quantity, _QUANTITIES)
     ax, logarithmic = _axes(ax), quantity not in ("misclassified", "edges_deleted")
     for number, label in enumerate(dict.fromkeys(row.method for row in table)):
@@ -75,7 +81,13 @@ def against_tau(table: Comparison, quantity: str = "max_error", *, ax: Any = Non
 
 
 def comparison(table: Comparison) -> Any:
-    """Error, time and cost against τ, side by side."""
+    """Error, time and cost against τ, side by side.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> figure = fa.plots.comparison(fa.compare(grid, [fa.Truncated(2), fa.Truncated(3)]))
+    """
     figure = _figure(13, 4.6)
     for ax, quantity in zip(figure.subplots(1, 3), ("max_error", "seconds", "flops")):
         against_tau(table, quantity, ax=ax, legend=False)
@@ -85,7 +97,13 @@ def comparison(table: Comparison) -> Any:
 
 
 def against_reference(result: Inference, reference: Inference, *, ax: Any = None) -> Any:
-    """Each state's estimated probability against the reference's, leaving out every variable's first state."""
+    """Each state's estimated probability against the reference's, leaving out every variable's first state.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> figure = fa.plots.against_reference(fa.infer(grid, tau=2), fa.infer(grid))
+    """
     ax = _axes(ax, 4.5, 4.5)
     points = (np.concatenate([one.marginals[name][1:] for name in reference.marginals]) for one in (reference, result))
     [start, *_] = ax.scatter(*points, s=10, alpha=0.7).get_offsets()[:, 0]
@@ -106,6 +124,10 @@ def graph(
     """The model's graph, with the deleted edges of an `EdgeDeletion` result dashed.
 
     Variables lie at `positions`, or in order on a grid with `columns`, or else by their distances in the graph.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> figure = fa.plots.graph(fa.families.ising(3), columns=3)
     """
     ax, count, edges = _axes(ax, 5.5, 5.8), len(model.variables), Graph.of(lowered(model).network.shape).edges()
     if positions is not None:
@@ -159,7 +181,12 @@ def _layout(count: int, edges: Array) -> Array:
 
 
 def junction_tree(plan: Plan, *, ax: Any = None) -> Any:
-    """The cliques of an exact plan, roots at the top. A small tree shows their variables; a large one their sizes."""
+    """The cliques of an exact plan, roots at the top. A small tree shows their variables; a large one their sizes.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> figure = fa.plots.junction_tree(fa.plan(fa.families.ising(3)))
+    """
     if not hasattr(plan, "junction_tree"):
         raise InvalidInput("Only the plan of an exact method or of EdgeDeletion has a junction tree.")
     tree, ax = plan.junction_tree, _axes(ax, 8, 6)
@@ -210,6 +237,10 @@ def marginal_image(
     """The probability of each variable's last state, or of the one at index `state`, on a grid.
 
     Variables are named (row, column), or row · columns + column for a grid of `shape`, which is square by default.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> figure = fa.plots.marginal_image(fa.marginals(fa.families.biased_ising(3)), (3, 3))
     """
     marginals = marginals.marginals if isinstance(marginals, Inference) else marginals
     names, side = list(marginals), math.isqrt(len(marginals))

@@ -36,6 +36,13 @@ class Marginals(Mapping[Name, Array]):
     """The probabilities of each variable's states, by name. `exact` says whether they are.
 
     `error` is how far one of them may be off, which is 1 where the method has no estimate.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> rain = fa.Factor(["rain"], [0.8, 0.2], states={"rain": ("no", "yes")})
+        >>> marginals = fa.marginals(fa.Model([rain]))
+        >>> marginals["rain"], round(marginals.probability("rain", "yes"), 3)
+        (array([0.8, 0.2]), 0.2)
     """
 
     def __init__(self, model: Model, flat: Array, exact: bool, error: float | None = None) -> None:
@@ -114,7 +121,14 @@ class Marginals(Mapping[Name, Array]):
 
 
 class FactorMarginals(Sequence[Array]):
-    """The joint probabilities of each of `model.factors`, by position or by scope."""
+    """The joint probabilities of each of `model.factors`, by position or by scope.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.infer(model).factor_marginals["a", "b"].round(2).tolist()
+        [[0.1, 0.2], [0.3, 0.4]]
+    """
 
     error: float | None = 0.0  # the estimated largest error of one of them, where the method has an estimate
 
@@ -166,6 +180,13 @@ class Inference:
 
     `kind` describes `log_z`: "exact", "estimate", "lower bound" or "upper bound". `error` estimates the largest error
     of a marginal, and `log_z_error` that of log Z; both are 0 if exact. What a method does not give is None.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, tau=3)
+        >>> result.kind, result.error < 0.01, result.log_z_error < 0.01
+        ('estimate', True, True)
     """
 
     marginals: Marginals
@@ -239,13 +260,28 @@ def within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: fl
 
 
 class ExactNumber(float):
-    """A float whose `error` is 0."""
+    """A float whose `error` is 0.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.log_partition(model).error
+        0.0
+    """
 
     error = 0.0
 
 
 class Approximation(float):
-    """A float that may be off by `error`. `kind` is "estimate", "lower bound" or "upper bound"."""
+    """A float that may be off by `error`. `kind` is "estimate", "lower bound" or "upper bound".
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> log_z = fa.log_partition(grid, tau=3)
+        >>> log_z.kind, abs(log_z - fa.log_partition(grid)) < log_z.error
+        ('estimate', True)
+    """
 
     kind: str
     error: float
@@ -285,7 +321,15 @@ def judged(value: float, error: float, low: float, high: float, *, exact: bool) 
 @brief
 @dataclass(frozen=True)
 class Bounds:
-    """The true value lies between `lower` and `upper`. For a marginal they are arrays over the states."""
+    """The true value lies between `lower` and `upper`. For a marginal they are arrays over the states.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> bounds = fa.log_partition_bounds(model)
+        >>> round(bounds.lower, 3), round(bounds.upper, 3)
+        (2.303, 2.303)
+    """
 
     lower: Any
     upper: Any
@@ -304,6 +348,13 @@ class MostProbable:
     """A state, its log weight, and a bound that no state exceeds. `optimal` is true only where that is proven.
 
     `energy` is the value of the model's energy, if it was built from one, and otherwise minus the log weight.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> best = fa.most_probable(model)
+        >>> round(best.log_weight, 3), best.optimal
+        (1.386, True)
     """
 
     state: dict[Name, Any]
@@ -341,6 +392,13 @@ class Samples:
     """Draws, as an array with a column for each variable. It holds the labels, so spins are -1 and +1.
 
     Unless they are `exact`, weight them by exp(log_weights): the mean weight is an unbiased estimate of Z.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> draws = fa.sample(model, 100, rng=0)
+        >>> draws.exact, draws.effective_size, draws["a"].shape
+        (True, 100.0, (100,))
     """
 
     indices: Array

@@ -1,13 +1,16 @@
 """The public surface as lines of text. `python tests/surface.py > tests/surface.txt` records it after an addition."""
 
 import inspect
-import typing
 
 import typer
 
 import factoralg as fa
 import factoralg.testing
 from factoralg.cli.commands import app
+
+# Users get these modules' classes and never build them. These members of theirs take or give internal types.
+RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference"
+INTERNAL = {"of", "estimated", "summary", "flat", "beliefs"}
 
 
 def arguments(name, function):
@@ -18,11 +21,7 @@ def arguments(name, function):
         return []
     lines = []
     for position, one in enumerate(parameters):
-        if one.kind == one.VAR_KEYWORD and one.name == "options":
-            lines += [
-                f"{key}=None" for key in typing.get_args(typing.get_type_hints(function)["options"])[0].__annotations__
-            ]
-        elif not one.name.startswith("_"):
+        if not one.name.startswith("_"):
             default = "" if one.default is one.empty else f"={one.default!r}"
             lines.append(f"{'' if one.kind == one.KEYWORD_ONLY else f'{position}:'}{one.name}{default}")
     return [f"{name} {line}" for line in lines]
@@ -33,7 +32,9 @@ def members(name, kind):
     for member in {*dir(kind), *getattr(kind, "__dataclass_fields__", ())}:
         inherited = any(hasattr(base, member) for base in kind.__mro__ if not base.__module__.startswith("factoralg"))
         verb = kind.__module__.startswith("factoralg.methods") and inspect.isfunction(getattr(kind, member, None))
-        if not (member.startswith("_") or inherited or verb):  # a verb takes arguments that users cannot build
+        if not (
+            member.startswith("_") or member in INTERNAL or inherited or verb
+        ):  # a verb takes arguments that users cannot build
             lines += [f"{name}.{member}", *arguments(f"{name}.{member}", getattr(kind, member, None))]
     return lines
 
@@ -43,7 +44,8 @@ def surface():
     for module in (fa, fa.families, fa.plots, factoralg.testing):
         for name in module.__all__:
             value = getattr(module, name)
-            lines += [name, *arguments(name, value), *(members(name, value) if isinstance(value, type) else ())]
+            built = not getattr(value, "__module__", "").endswith(RETURNED) or not isinstance(value, type)
+            lines += [name, *arguments(name, value) * built, *(members(name, value) if isinstance(value, type) else ())]
     for name, command in typer.main.get_command(app).commands.items():
         lines += [f"factoralg:{name} {flag}" for option in command.params for flag in option.opts]
     return set(lines)

@@ -15,7 +15,14 @@ Evidence = Mapping[Name, Any]
 @brief
 @dataclass(frozen=True, init=False)
 class OneOf:
-    """The variable is in one of these states."""
+    """The variable is in one of these states.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> die = fa.Model(states={"face": range(1, 7)})
+        >>> round(fa.probability(die, {"face": fa.OneOf(2, 4, 6)}), 3)
+        0.5
+    """
 
     states: tuple[Any, ...]
 
@@ -29,6 +36,12 @@ class Likelihood:
     """Multiplies the weight of each state: a sequence in the order of the states, or a mapping by state.
 
     This is virtual evidence. It does not set the variable's marginal to these numbers.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.marginals(model, evidence={"a": fa.Likelihood([7, 3])})["a"]
+        array([0.5, 0.5])
     """
 
     weights: Sequence[Scalar] | Mapping[Any, Scalar]

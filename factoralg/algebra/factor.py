@@ -51,6 +51,12 @@ class Factor:
 
     `weights` has one axis for each variable. It may be flat, last variable fastest, if every variable is binary or has
     its `states` given.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> factor = fa.Factor(("a", "b"), [[1, 2], [3, 4]])
+        >>> factor.sum(["b"]).weights.tolist()
+        [3, 7]
     """
 
     __slots__ = ("_is_log", "_labels", "_scope", "_table")

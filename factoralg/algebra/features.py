@@ -19,7 +19,15 @@ from factoralg.runtime.limits import Limits
 
 @dataclass(frozen=True)
 class AtLeast:
-    """The event that a polynomial, such as a count, is at least the threshold. For "at most", negate both."""
+    """The event that a polynomial, such as a count, is at least the threshold. For "at most", negate both.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> a, b = fa.variables("a b")
+        >>> round(fa.probability(model, fa.AtLeast(a + b, 1)), 3)
+        0.9
+    """
 
     polynomial: Polynomial
     threshold: Scalar

@@ -29,6 +29,11 @@ class Model:
     """p(x) ∝ the product of the factors, immutable. See also `from_energy` and `from_log_potential`.
 
     `states=` gives labels, or a count, by variable. `variables=` sets the order and adds free variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.Model([fa.Factor(["sky"], [3, 1])], states={"sky": ("clear", "rain")})
+        <Model: 1 variables with 2 states, 1 factors>
     """
 
     _lowered: Lowered
@@ -53,12 +58,26 @@ class Model:
 
     @classmethod
     def from_energy(cls, energy: Polynomial, beta: Scalar = 1, *, variables: Iterable[Name] | None = None) -> Model:
-        """p ∝ exp(-beta · energy)."""
+        """p ∝ exp(-beta · energy).
+
+        Examples:
+            >>> import factoralg as fa
+            >>> a, b = fa.variables("a b")
+            >>> fa.most_probable(fa.Model.from_energy(a - 2 * a * b)).state
+            {'a': 1, 'b': 1}
+        """
         return polynomial_model(energy, -scalar(beta, "beta"), True, variables)
 
     @classmethod
     def from_log_potential(cls, log_potential: Polynomial, *, variables: Iterable[Name] | None = None) -> Model:
-        """p ∝ exp(+log_potential)."""
+        """p ∝ exp(+log_potential).
+
+        Examples:
+            >>> import factoralg as fa
+            >>> a, b = fa.variables("a b")
+            >>> fa.most_probable(fa.Model.from_log_potential(a - 2 * a * b)).state
+            {'a': 1, 'b': 0}
+        """
         return polynomial_model(log_potential, 1, False, variables)
 
     @classmethod
@@ -67,6 +86,11 @@ class Model:
 
         `unary` is (n, q) and `edges` is (m, 2). `pairwise` is (m, q, q), or one (q, q) for every edge; its first axis
         of states belongs to an edge's first variable. The factors are the n unary ones and then the edges.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> fa.Model.from_arrays([[0, 1], [0, 0], [1, 0]], [[0, 1], [1, 2]], [[1, 0], [0, 1]])
+            <Model: 3 variables with 2 states, 5 factors>
         """
         return table_model(*pairwise_tables(unary, edges, pairwise), True)
 
@@ -110,7 +134,14 @@ class Model:
         return self._lowered.potential(by_label=True)
 
     def condition(self, evidence: Evidence | None) -> Model:
-        """A new model whose Z sums the states that agree. Observed variables stay, as point masses."""
+        """A new model whose Z sums the states that agree. Observed variables stay, as point masses.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+            >>> fa.partition_function(model.condition({"a": 1}))
+            7
+        """
         if evidence is None:
             return self
         if not hasattr(evidence, "items"):

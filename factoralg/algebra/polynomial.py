@@ -40,6 +40,12 @@ class Polynomial:
 
     Each variable is 0 or 1, or with `spins=True` -1 or +1. Integer, Fraction and sympy coefficients stay exact.
     `variables=` adds variables that are in no term.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> energy = fa.Polynomial({("x",): 1, ("x", "y"): -3})
+        >>> energy({"x": 1, "y": 1})
+        -2
     """
 
     __array_ufunc__ = None  # a NumPy scalar on the left defers to our operators
@@ -448,10 +454,24 @@ def _generators(names: str | int | Iterable[Name], spins: bool) -> tuple[Polynom
 
 
 def variables(names: str | int | Iterable[Name]) -> tuple[Polynomial, ...]:
-    """A tuple of 0/1 variables, from "x y z", any names, or a count."""
+    """A tuple of 0/1 variables, from "x y z", any names, or a count.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> x, y = fa.variables("x y")
+        >>> x * x * y == x * y
+        True
+    """
     return _generators(names, False)
 
 
 def spins(names: str | int | Iterable[Name]) -> tuple[Polynomial, ...]:
-    """A tuple of variables that are -1 or +1, from "s t", any names, or a count."""
+    """A tuple of variables that are -1 or +1, from "s t", any names, or a count.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> s, t = fa.spins("s t")
+        >>> s * s * t == t
+        True
+    """
     return _generators(names, True)

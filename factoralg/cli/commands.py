@@ -4,24 +4,38 @@ from pathlib import Path
 from typing import Annotated, Any
 
 import numpy as np
-from typer import Argument, Option, Typer
+from typer import Argument, Exit, Option, Typer
 
 import factoralg as fa
 from factoralg.cli import arguments as arg
 from factoralg.cli.terminal import by_name, note, print_csv, print_json, watched
 from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
-from factoralg.planning.plan import format_count
+from factoralg.planning.plan import format_count, format_seconds
 from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.runtime.threads import load
 from factoralg.text import as_columns, as_text
 
 app = Typer(
-    help="Inference in Markov random fields.",
     add_completion=False,
     no_args_is_help=True,
     pretty_exceptions_enable=False,
 )
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"factoralg {fa.__version__}")
+        raise Exit
+
+
+@app.callback()
+def _common(
+    version: Annotated[
+        bool, Option("--version", help="Print the version.", callback=_show_version, is_eager=True)
+    ] = False,
+) -> None:
+    """Inference in Markov random fields."""
 
 
 def _output(format: str, json: bool, *others: str) -> str:
@@ -95,7 +109,7 @@ def cost(
     maximize: arg.Maximize = False,
     memory: arg.Memory = None,
 ) -> None:
-    """Width, flops, peak memory and the costliest steps, without running anything."""
+    """Width, flops, peak memory, time and the costliest steps, without running anything."""
     widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
     unlimited = arg.named_method(method, None) if method and not tau else None
     model = arg.model_in(file, evidence, given, maximize, memory)
@@ -113,11 +127,12 @@ def cost(
         return found
 
     def show(found: list[Any]) -> None:
-        keys = "width", "flops", "peak_bytes", "exact"
+        keys = "width", "flops", "peak_bytes", "seconds", "exact"
+        exact = found[-1] if found[-1].exact and found[-1].peak_bytes <= Limits.of(memory).memory else None
+        dearer = [w for w, plan in zip(widths, found) if exact and not plan.exact and plan.seconds > exact.seconds]
         if json:
-            print_json(
-                plans=[{"tau": w, **{key: getattr(plan, key) for key in keys}} for w, plan in zip(widths, found)]
-            )
+            listed = [{"tau": w, **{key: getattr(plan, key) for key in keys}} for w, plan in zip(widths, found)]
+            print_json(plans=listed, exact_is_cheaper=bool(dearer))
             return
         if tau:
             rows = [
@@ -126,11 +141,14 @@ def cost(
                     str(p.width),
                     format_count(p.flops),
                     format_bytes(p.peak_bytes),
+                    format_seconds(p.seconds),
                     "exact" if p.exact else "approximate",
                 ]
                 for w, p in zip(widths, found)
             ]
-            print(as_columns([["tau", "width", "flops", "peak memory", "answer"], *rows]), end="\n\n")
+            print(as_columns([["tau", "width", "flops", "peak memory", "time", "answer"], *rows]), end="\n\n")
+        if dearer:
+            print(f"Exact inference is cheaper than tau={', '.join(map(str, dearer))}: leave --tau out.", end="\n\n")
         print(found[-1])
 
     watched(plans, show)

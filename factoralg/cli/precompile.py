@@ -22,9 +22,9 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
     yield partial(fa.density_of_states, fa.families.potts(3, states=3, coupling=1))
     for model in (glass, colouring):
-        for options in ({}, {"tau": 4}):
-            yield from (partial(ask, model, **options) for ask in (fa.infer, fa.most_probable, fa.log_partition_bounds))
-            yield partial(fa.sample, model, 10, rng=0, **options)
+        for tau in (None, 4):
+            yield from (partial(ask, model, tau=tau) for ask in (fa.infer, fa.most_probable, fa.log_partition_bounds))
+            yield partial(fa.sample, model, 10, rng=0, tau=tau)
     yield partial(fa.most_probable, fa.families.spin_glass(40), seconds=0.5)
     methods: list[Any] = [fa.LoopyBP(), fa.LoopyBP(schedule="residual"), fa.Gibbs(sweeps=200, rng=0), fa.MeanField()]
     methods += [fa.PopulationAnnealing(rng=0), fa.TreeReweighted(max_iterations=5)]

@@ -53,6 +53,14 @@ def read(
 
     A .qubo file is an energy, unless `maximize` makes it a log potential. `format` overrides the file's extension.
     A model that would not fit in `memory` is refused before it is built.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> import tempfile
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fa.write(fa.families.ising(2), f"{folder}/grid.uai")
+        ...     fa.read(f"{folder}/grid.uai", evidence={0: 1})
+        <Model: 4 variables with 2 states, 4 factors, evidence on 1>
     """
     (path, kind), limits = _format_of(path, format), Limits.of(memory)
     if maximize and kind != "qubo":
@@ -71,7 +79,17 @@ def read(
 
 
 def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
-    """Only .json keeps everything. Other formats warn of what they lose, and refuse to change the distribution."""
+    """Only .json keeps everything. Other formats warn of what they lose, and refuse to change the distribution.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> import tempfile
+        >>> rain = fa.Factor(["rain"], [0.8, 0.2], states={"rain": ("no", "yes")})
+        >>> with tempfile.TemporaryDirectory() as folder:
+        ...     fa.write(fa.Model([rain]), f"{folder}/rain.bif.gz")
+        ...     fa.read(f"{folder}/rain.bif.gz").states["rain"]
+        ('no', 'yes')
+    """
     model, (path, kind) = require_model(model), _format_of(path, format)
     lost: list[str] = []
     if kind == "json":

@@ -14,7 +14,14 @@ from factoralg.runtime.threads import load
 
 
 def from_dimod(source: Any, beta: Scalar = 1) -> Model:
-    """p ∝ exp(-beta · energy), from a BinaryQuadraticModel or a BinaryPolynomial, in spins or 0/1 variables."""
+    """p ∝ exp(-beta · energy), from a BinaryQuadraticModel or a BinaryPolynomial, in spins or 0/1 variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> import dimod
+        >>> fa.most_probable(fa.from_dimod(dimod.BQM({"s": 1}, {("s", "t"): 1}, 0, "SPIN"))).state
+        {'s': -1, 't': 1}
+    """
     kind = getattr(getattr(source, "vartype", None), "name", None)
     if kind not in ("SPIN", "BINARY"):
         raise InvalidInput(f"Expected a dimod BinaryQuadraticModel or BinaryPolynomial, not a {type(source).__name__}.")
@@ -26,7 +33,14 @@ def from_dimod(source: Any, beta: Scalar = 1) -> Model:
 
 
 def to_dimod(model: Model) -> Any:
-    """The energy, with beta in it: a BinaryQuadraticModel or, above degree 2, a BinaryPolynomial."""
+    """The energy, with beta in it: a BinaryQuadraticModel or, above degree 2, a BinaryPolynomial.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> a, b = fa.variables("a b")
+        >>> float(fa.to_dimod(fa.Model.from_energy(a - 2 * a * b)).energy({"a": 1, "b": 1}))
+        -1.0
+    """
     dimod, potential = load("dimod"), require_model(model).log_potential
     if potential is None or lowered(model).findings:
         raise InvalidInput("dimod takes only binary variables, without hard zeros or evidence.")
@@ -44,7 +58,14 @@ def to_dimod(model: Model) -> Any:
 
 
 def from_pgmpy(network: Any) -> Model:
-    """From a discrete Markov network, factor graph or Bayesian network, with its names of states."""
+    """From a discrete Markov network, factor graph or Bayesian network, with its names of states.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.marginals(fa.from_pgmpy(fa.to_pgmpy(model)))["a"]
+        array([0.3, 0.7])
+    """
     if hasattr(network, "get_cpds"):
         tables, names = network.get_cpds(), list(network.nodes)
         for name in set(names) - {cpd.variable for cpd in tables}:
@@ -72,7 +93,14 @@ def from_pgmpy(network: Any) -> Model:
 
 
 def from_pyagrum(network: Any) -> Model:
-    """From a BayesNet or a MarkovRandomField. Names and labels are text, as they are in pyAgrum."""
+    """From a BayesNet or a MarkovRandomField. Names and labels are text, as they are in pyAgrum.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> import pyagrum
+        >>> fa.from_pyagrum(pyagrum.fastBN("sky{clear|rain}->road{dry|wet}")).states["road"]
+        ('dry', 'wet')
+    """
     if not {"IBayesNet", "IMarkovRandomField"} & {kind.__name__ for kind in type(network).__mro__}:
         raise InvalidInput(f"Expected a pyAgrum BayesNet or MarkovRandomField, not a {type(network).__name__}.")
     nodes = sorted(network.nodes())
@@ -87,6 +115,12 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
     """A DiscreteMarkovNetwork with the evidence as factors.
 
     With `bayesian`, a DiscreteBayesianNetwork: each factor must then be the distribution of its last variable.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> list(fa.to_pgmpy(model).edges)
+        [('a', 'b')]
     """
     networks, discrete = load("pgmpy.models"), load("pgmpy.factors.discrete")
     states = {name: list(labels) for name, labels in require_model(model).states.items()}
@@ -128,6 +162,12 @@ def from_networkx(graph: Any, *, coupling: str = "weight", field: str = "field",
     """Σ J s t over edges + Σ h s over nodes, from these attributes. J is 1 and h is 0 where they are absent.
 
     Choose its sign with `Model.from_energy` or `Model.from_log_potential`.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> import networkx
+        >>> fa.from_networkx(networkx.path_graph(3)).edges
+        ((0, 1), (1, 2))
     """
     if not hasattr(graph, "is_directed") or graph.is_directed():
         raise InvalidInput("Expected an undirected networkx graph.")

@@ -41,6 +41,13 @@ class Fit:
 
     `log_likelihood` is the objective's total over all rows, without penalties. `exact` says whether the inference
     within was. Where no standard errors would be right, they and `covariance` are None, and `note` says why.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> a, b = fa.variables("a b")
+        >>> found = fa.fit({"field": a + b}, [[1, 1], [1, 0], [0, 1], [1, 1]])
+        >>> round(found.standard_errors["field"], 2), found.converged
+        (0.82, True)
     """
 
     parameters: dict[Name, float]
@@ -106,6 +113,13 @@ def fit(
 
     The `objective`, "likelihood" or "pseudo", is summed over the rows, less l1 · Σ|θ| and l2 · Σθ² / 2. With `tau`,
     inference is truncated at that width.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> a, b = fa.variables("a b")
+        >>> found = fa.fit({"field": a + b}, [[1, 1], [1, 0], [0, 1], [1, 1]])
+        >>> round(found.parameters["field"], 3)
+        1.099
     """
     require_range("l1", l1, 0)
     require_range("l2", l2, 0)

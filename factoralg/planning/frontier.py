@@ -57,7 +57,7 @@ class Sweep:
         for factor, last in enumerate(lasts.tolist(), count):
             due[last].append(factor)
         left = (np.bincount(shape.members, minlength=count) - 1).tolist()
-        sites, operations, length, work, previous = list[int](), [], 0, 0, -1
+        sites, operations, length, work, previous = list[int](), list[Operation](), 0, 0, -1
         for v, factors in zip(order.tolist(), due):
             report("Planning a sweep", len(operations) / count)
             for number, (scope, group) in enumerate(_groups(v, factors, scopes, left, sites)):

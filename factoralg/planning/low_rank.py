@@ -18,6 +18,8 @@ from factoralg.runtime.threads import cached
 _OPERATION_BYTES, _ENTRY_BYTES = 2000, 200
 # Copies of the largest scratch table that a step holds at once.
 _SCRATCH = 8
+# Nanoseconds for each site that is touched, and for each flop.
+_SITE_COST, _FLOP_COST = 1.2e5, 0.08
 
 
 class TrainPlan(Plan):
@@ -43,11 +45,10 @@ class TrainPlan(Plan):
                 break
 
     @property
-    def seconds(self) -> float:
+    def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one pass each way."""
-        return (2e-4 * self.sweep.work + 1.2e-10 * self.flops) * (
-            1 if self.segment >= len(self.sweep.operations) else 1.4
-        )
+        recomputing = 1 if self.segment >= len(self.sweep.operations) else 1.4
+        return 1e-9 * (_SITE_COST * self.sweep.work + _FLOP_COST * self.flops) * recomputing
 
     @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]

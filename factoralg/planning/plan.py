@@ -28,6 +28,12 @@ class Step:
 
     A step of kind "einsum" is its equation. A "projection" splits one table in two, numbered `result` and
     `result + 1`, and neither holds both ends of `edge`.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.plan(model).costliest(1)[0].kind
+        'einsum'
     """
 
     kind: str
@@ -54,12 +60,21 @@ class Plan:
     """What a run costs and does. Printing it gives the cost table.
 
     `width` is log2 of the largest clique's table, rounded up. `flops` counts the multiply-adds of one pass up.
-    `peak_bytes` is for a pass up and down. A plan that is not `exact` approximates its model.
+    `peak_bytes` is for a pass up and down. `seconds` is a rough prediction for one core.
+    A plan that is not `exact` approximates its model.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> plan = fa.plan(grid, tau=3)
+        >>> plan.width, plan.exact
+        (3, False)
     """
 
     width: int
     flops: int
     peak_bytes: int
+    seconds: float
     exact: bool
     order: Scope
     steps: Sequence[Step]
@@ -70,6 +85,7 @@ class Plan:
             ("flops", format_count(self.flops)),
             ("peak memory", format_bytes(self.peak_bytes)),
             ("steps", f"{len(self.steps):,}"),
+            ("time", f"about {format_seconds(self.seconds)} on one core"),
         ]
 
     def costliest(self, count: int = 5) -> list[Step]:
@@ -120,7 +136,7 @@ class ContractionPlan(Plan):
         return 8 * self.down.working + input_bytes(float(np.exp2(self.strategy.shape.bits).sum()))
 
     @property
-    def seconds(self) -> float:
+    def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one core."""
         return 1e-9 * self.slices * (self.tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self.tree))
 
@@ -172,7 +188,7 @@ class ContractionPlan(Plan):
         return tuple(self.names[v] for v in variables)
 
     def _rows(self) -> list[tuple[str, str]]:
-        rows = [*super()._rows(), ("time", f"about {format_seconds(self.seconds)} on one core")]
+        rows = super()._rows()
         if self._segment < np.inf:
             rows.append(("recomputes", "between checkpoints"))
         if self.slices > 1:

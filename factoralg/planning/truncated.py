@@ -21,6 +21,8 @@ WORK_ROWS = 9
 MODEL_ARRAYS, MAX_PASSES = 24, 30
 # So much of the list of a tape's steps counts as fixed overhead, in the estimate and in the run alike.
 FREE_LISTING = 1 << 20
+# Nanoseconds of a usual run, for each flop that a pass is allowed and for each factor.
+_FLOP_COST, _FACTOR_COST = 15, 1.5e5
 # The kinds of step on a tape, and the columns of its steps and tables.
 LOAD, ADD, EXPAND, SPLIT, SUM = range(5)
 KIND, SOURCE, TARGET, OTHER, AXIS, STORED, VECTORS, WEIGHTS = range(8)
@@ -50,6 +52,7 @@ class TruncatedPlan(Plan):
         # A bucket that must be cut holds several tables, and each is halved again and again.
         tables = 1 + 4 * np.minimum(np.maximum(elimination.bits - tau, 0), 2 * tau)
         self.flops = int(sizes @ (tables + 2 * tau) + 4 * (shape.sizes @ shape.arities))
+        self.seconds = 1e-9 * (_FLOP_COST * self.flops + _FACTOR_COST * shape.count)
         self.reserved = reserved_bytes(shape)
         self.least_bytes = self.reserved + int(8 * self.largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
         # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
@@ -57,10 +60,11 @@ class TruncatedPlan(Plan):
         self.peak_bytes = max(min(wanted + self.least_bytes, memory), self.least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
-    def allowing(self, others: Sequence[Plan]) -> TruncatedPlan:
+    def allowing(self, others: Sequence[Plan], seconds: float) -> TruncatedPlan:
         """With room for other plans, any of which may run in its place."""
         wider = copy.copy(self)
         wider.flops = max(plan.flops for plan in (self, *others))
+        wider.seconds = seconds
         return wider
 
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:
@@ -110,5 +114,10 @@ class TruncatedPlan(Plan):
     def _rows(self) -> list[tuple[str, str]]:
         rows = super()._rows()
         if self._tape is None:
-            return [rows[0], *((key, f"at most {value}") for key, value in rows[1:3]), ("steps", "chosen by each pass")]
+            return [
+                rows[0],
+                *((key, f"at most {value}") for key, value in rows[1:3]),
+                ("steps", "chosen by each pass"),
+                rows[-1],
+            ]
         return [*rows, ("projections", f"{int((self._tape[0][:, KIND] == SPLIT).sum()):,}")]

@@ -22,19 +22,35 @@ from factoralg.network.shape import is_extreme, scaled
 from factoralg.planning.plan import Plan
 from factoralg.queries.autodiff import WRAPPERS
 from factoralg.queries.batches import exact_rows, is_narrowed
-from factoralg.queries.options import Options, Question
+from factoralg.queries.options import Options, Question, with_options
 from factoralg.results import ESTIMATE, EXACT, ExactNumber, Inference, Marginals, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
 
 
+@with_options
 def compile(model: Model, **options: Unpack[Options]) -> Engine:
-    """Plan for a model, to ask about it again with other evidence, temperatures or parameters."""
+    """Plan for a model, to ask about it again with other evidence, temperatures or parameters.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> engine = fa.compile(model)
+        >>> engine.infer(evidence={"b": 0}).marginals["a"]
+        array([0.25, 0.75])
+    """
     return Engine(Question.of(model, **options))
 
 
 class Engine:
-    """A model and its plan. Several threads may use it at once."""
+    """A model and its plan. Several threads may use it at once.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.compile(model).infer(beta=0).marginals["a"]
+        array([0.5, 0.5])
+    """
 
     def __init__(self, question: Question) -> None:
         self.model, self._question, self._limits = question.model, question, question.limits
@@ -70,7 +86,14 @@ class Engine:
         )
 
     def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
-        """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved."""
+        """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+            >>> fa.compile(model).infer_many([{"b": 0}, {}]).marginals.probability("a", 1)
+            array([0.75, 0.7 ])
+        """
         table, core = Rows(self.model, rows), self._core
         kept = 0 if self._runner else 16 * len(core.logs)
         each = 16 * len(core.alive) + 12 * len(self.model.variables) + kept
@@ -134,6 +157,13 @@ class Engine:
         """log Z under other `log_weights`, and its gradient, which is the factor marginals in the same layout.
 
         Leading axes are a batch. The model's evidence still applies. Where Z = 0, log Z is -inf and the gradient 0.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+            >>> engine = fa.compile(model)
+            >>> engine.value_and_gradient(engine.log_weights)[1]
+            array([0.1, 0.2, 0.3, 0.4])
         """
         rows, size = to_floats(log_weights), len(lowered(self.model).network.logs)
         if rows.shape[-1:] != (size,):
@@ -194,6 +224,12 @@ class Batch(Sequence[Inference]):
     """The results for rows of evidence. `log_z` is an array, and `marginals[name]` has a row for each.
 
     An impossible row has `log_z` -inf, and raises only when its own result or all the marginals are asked for.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.compile(model).infer_many([{"b": 0}, {}]).log_z.round(2)
+        array([1.39, 2.3 ])
     """
 
     def __init__(self, engine: Engine, log_z: Array, flat: Array, results: list[Any] | None) -> None:

@@ -17,24 +17,49 @@ from factoralg.methods.exact.arithmetic import exact_z
 from factoralg.methods.protocol import verb
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import Plan
-from factoralg.queries.options import Options, Question
+from factoralg.queries.options import Options, Question, with_options
 from factoralg.queries.sums import joint_of
 from factoralg.results import ExactNumber, Inference, Marginals, Number, labelled
 from factoralg.runtime.limits import Limits, Memory, format_bytes
 
 
+@with_options
 def infer(model: Model, **options: Unpack[Options]) -> Inference:
-    """Marginals and log Z from one run. Without `tau=`, `seconds=` or `method=` it is exact, or raises TooExpensive."""
+    """Marginals and log Z from one run. Without `tau=`, `seconds=` or `method=` it is exact, or raises TooExpensive.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> result = fa.infer(model)
+        >>> result.marginals["a"], round(result.log_z, 3), result.kind
+        (array([0.3, 0.7]), 2.303, 'exact')
+    """
     return Question.of(model, **options).infer()
 
 
+@with_options
 def marginals(model: Model, **options: Unpack[Options]) -> Marginals:
-    """Each variable's probabilities, by name."""
+    """Each variable's probabilities, by name.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.marginals(model, evidence={"b": 0})["a"]
+        array([0.25, 0.75])
+    """
     return Question.of(model, **options).unseen().infer().marginals
 
 
+@with_options
 def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
-    """The natural log of Z, which is -inf under impossible evidence. It has an `.error`, and a `.kind` unless exact."""
+    """The natural log of Z, which is -inf under impossible evidence. It has an `.error`, and a `.kind` unless exact.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> round(fa.log_partition(model), 3)
+        2.303
+    """
     question = Question.of(model, **options)
     return log_z_of(question, question.model)
 
@@ -49,14 +74,28 @@ def log_z_of(question: Question, model: Model) -> Number | None:
     return None if result.log_z is None else labelled(result.log_z, result.kind, result.log_z_error or 0.0)
 
 
+@with_options
 def plan(model: Model, **options: Unpack[Options]) -> Plan:
-    """What `infer` would do and cost, found without allocating its tables."""
+    """What `infer` would do and cost, found without allocating its tables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.plan(fa.families.spin_glass(10)).width
+        11
+    """
     question = Question.of(model, **options)
     return verb(question.method, "plan")(question.model, question.limits)
 
 
 class Joint(Factor):
-    """A joint distribution. `error` is how far one of its probabilities may be off."""
+    """A joint distribution. `error` is how far one of its probabilities may be off.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.joint(model, ["a"]).error
+        0.0
+    """
 
     error = 0.0
 
@@ -68,8 +107,16 @@ class ApproximateJoint(Joint):
         return f"{super().__repr__()} (estimate)"
 
 
+@with_options
 def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -> Joint:
-    """The distribution of some variables together, with its axes in the order given."""
+    """The distribution of some variables together, with its axes in the order given.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.joint(model, ["b", "a"]).weights.round(2).tolist()
+        [[0.1, 0.3], [0.2, 0.4]]
+    """
     question = Question.of(model, **options).unseen()
     positions = lowered(question.model).positions(variables)
     if question.exact is not None or hasattr(question.method, "improved"):
@@ -88,5 +135,12 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
 
 
 def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:
-    """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction."""
+    """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.partition_function(model)
+        10
+    """
     return exact_z(require_model(model).condition(evidence), Limits.of(memory))

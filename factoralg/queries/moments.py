@@ -18,7 +18,7 @@ from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
 from factoralg.network.runs import log_sum
 from factoralg.queries.inference import log_z_of
-from factoralg.queries.options import Options, Question
+from factoralg.queries.options import Options, Question, with_options
 from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, population, values_at
 from factoralg.results import EXACT, ExactNumber, Number, judged, labelled
 from factoralg.runtime.jit import Array
@@ -32,21 +32,49 @@ _TILT = 0.05
 _GOOD_ENOUGH = 0.03
 
 
+@with_options
 def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> Number:
-    """The mean of a polynomial in the model's variables."""
+    """The mean of a polynomial in the model's variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> a, b = fa.variables("a b")
+        >>> mean = fa.expectation(model, a * b)
+        >>> round(mean, 3), mean.error
+        (0.4, 0.0)
+    """
     question = Question.of(model, **options)
     tables = tables_of(question.model, polynomial, question.limits)
     return question.answer(partial(mean_of, tables=tables), with_scopes(question.model, tables.shape))
 
 
+@with_options
 def variance(model: Model, polynomial: Polynomial, **options: Unpack[Options]) -> Number:
-    """The variance of a polynomial in the model's variables."""
+    """The variance of a polynomial in the model's variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> a, b = fa.variables("a b")
+        >>> round(fa.variance(model, a + b), 3)
+        0.41
+    """
     found = covariance(model, polynomial, polynomial, **options)
     return labelled(max(found, 0.0), getattr(found, "kind", EXACT), found.error)
 
 
+@with_options
 def covariance(model: Model, first: Polynomial, second: Polynomial, **options: Unpack[Options]) -> Number:
-    """The covariance of two polynomials in the model's variables."""
+    """The covariance of two polynomials in the model's variables.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> a, b = fa.variables("a b")
+        >>> round(fa.covariance(model, a, b), 3)
+        -0.02
+    """
     question, polynomials = Question.of(model, **options), (as_polynomial(first), as_polynomial(second))
     extended, values = with_features(question.model, polynomials, question.limits)
     return question.answer(lambda asked: _covariance(asked, polynomials, extended, values), extended)
@@ -98,8 +126,16 @@ def _entropy(question: Question) -> Number:
     return judged(result.log_z - energy, error + (result.log_z_error or 0.0), 0.0, most, exact=whole.exact)
 
 
+@with_options
 def entropy(model: Model, **options: Unpack[Options]) -> Number:
-    """In nats."""
+    """In nats.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> round(fa.entropy(model), 3)
+        1.28
+    """
     return Question.of(model, **options).answer(_entropy)
 
 
@@ -108,8 +144,17 @@ def _require_alike(model: Model, other: Model) -> None:
         raise InvalidInput("The two models must have the same variables, with the same states in the same order.")
 
 
+@with_options
 def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Number:
-    """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both."""
+    """Σ p log(p / q) in nats, where p is the first model. `evidence=` applies to both.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> other = fa.Model([fa.Factor(("a", "b"), [[1, 1], [1, 1]])])
+        >>> round(fa.kl_divergence(model, other), 3)
+        0.106
+    """
     question = Question.of(model, **options)
     lowered(require_model(other)).require_fit(question.limits)
     _require_alike(model, other)
@@ -149,6 +194,13 @@ def f_divergence(model: Model, other: Model, f: str | Callable[[Array], Any]) ->
     """Σ q f(p / q), by enumeration.
 
     `f` is "kl", "total-variation", "squared-hellinger", "chi-squared", "jensen-shannon", or a function of an array.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> other = fa.Model([fa.Factor(("a", "b"), [[1, 1], [1, 1]])])
+        >>> round(fa.f_divergence(model, other, "total-variation"), 3)
+        0.2
     """
     _require_alike(require_model(model), other)
     tables = (log_table(one, list(model.variables), Limits.of())[0].ravel() for one in (model, other))

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any, TypedDict, TypeVar
@@ -15,6 +16,7 @@ from factoralg.results import Inference
 from factoralg.runtime.limits import Limits, Memory
 
 Answer = TypeVar("Answer")
+Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
@@ -24,6 +26,27 @@ class Options(TypedDict, total=False):
     method: Any
     memory: Memory
     threads: int | None
+
+
+_OPTIONS_HELP = """
+    Options:
+        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`.
+        tau: Keep every working table within 2^tau entries, and approximate if that is too few.
+        seconds: Give the best answer found in this time. It excludes `tau` and `method`.
+        method: A method object, such as `LoopyBP()`. Without any of these three the answer is exact.
+        memory: Bytes, or a size such as "4GB". The default is half of what the process may use.
+        threads: The most threads to use. The default is every processor.
+"""
+
+
+def with_options(question: Call) -> Call:
+    """Spells `**options` out for `help` and `inspect.signature`. Editors read them from `Options`."""
+    own = inspect.signature(question)
+    shared = list(inspect.signature(Question.of).parameters.values())[1:]
+    question.__signature__ = own.replace(parameters=[*list(own.parameters.values())[:-1], *shared])  # type: ignore[attr-defined]
+    text, heading, examples = (question.__doc__ or "").partition("\n    Examples:")
+    question.__doc__ = text + _OPTIONS_HELP + heading + examples
+    return question
 
 
 @dataclass(frozen=True)

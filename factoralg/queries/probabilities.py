@@ -21,7 +21,7 @@ from factoralg.methods.variational.chernoff import Chernoff
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name
 from factoralg.queries.inference import log_z_of
-from factoralg.queries.options import Options, Question
+from factoralg.queries.options import Options, Question, with_options
 from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
 from factoralg.text import BriefDict
 
@@ -32,8 +32,16 @@ _CHERNOFF_RUNS = 30
 _TIMED_TAU = 12
 
 
+@with_options
 def probability(model: Model, event: Event, **options: Unpack[Options]) -> Number:
-    """The probability of evidence, or of `AtLeast` with small integer weights. For a Likelihood, its mean."""
+    """The probability of evidence, or of `AtLeast` with small integer weights. For a Likelihood, its mean.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> round(fa.probability(model, {"a": 1}), 3)
+        0.7
+    """
     question = Question.of(model, **options)
     if isinstance(event, AtLeast):
         if question.exact is None:
@@ -75,14 +83,32 @@ def _bounds_of(question: Question, model: Model) -> Bounds:
         return Bounds(-math.inf, -math.inf)
 
 
+@with_options
 def log_partition_bounds(model: Model, **options: Unpack[Options]) -> Bounds:
-    """A lower and an upper bound on log Z. Where inference is exact, only a margin for rounding lies between them."""
+    """A lower and an upper bound on log Z. Where inference is exact, only a margin for rounding lies between them.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> lower, upper = fa.log_partition_bounds(grid, tau=3)
+        >>> lower < fa.log_partition(grid) < upper
+        True
+    """
     question = Question.of(model, **options)
     return _bounds_of(question, question.model)
 
 
+@with_options
 def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -> Bounds:
-    """Bounds on `probability(model, event)`. A threshold may have any weights."""
+    """Bounds on `probability(model, event)`. A threshold may have any weights.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> lower, upper = fa.probability_bounds(grid, {0: 1}, tau=3)
+        >>> lower < fa.probability(grid, {0: 1}) < upper
+        True
+    """
     question = Question.of(model, **options)
     if isinstance(event, AtLeast):
         return _threshold_bounds(question.in_parts(_CHERNOFF_RUNS), event)
@@ -111,8 +137,16 @@ def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     return bounder.threshold_bounds(model, event, question.limits)
 
 
+@with_options
 def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Bounds]:
-    """By name, arrays of lower and upper bounds on the probability of each state. With `tau=`, two passes a state."""
+    """By name, arrays of lower and upper bounds on the probability of each state. With `tau=`, two passes a state.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.marginal_bounds(model)["a"].lower.round(3)
+        array([0.3, 0.7])
+    """
     question = Question.of(model, **options)
     model, core = question.model, lowered(question.model).core
     found = verb(question.method, "state_bounds")(model, question.limits)

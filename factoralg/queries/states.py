@@ -13,7 +13,7 @@ from factoralg.methods.exact.density import counts_by_energy
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import verb
 from factoralg.network.shape import Name
-from factoralg.queries.options import Options, Question
+from factoralg.queries.options import Options, Question, with_options
 from factoralg.results import MostProbable, Samples
 from factoralg.runtime.seeds import generator
 from factoralg.text import BriefDict, BriefList
@@ -25,10 +25,17 @@ def _exact_only(question: Question, what: str) -> tuple[Exact, int | None]:
     return question.exact
 
 
+@with_options
 def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options: Unpack[Options]) -> MostProbable:
     """The state of largest weight. With `over`, the best state of those variables when the rest are summed out.
 
     Its `log_weight` is then that sum or, where it is itself too wide for `tau=` or `seconds=`, a lower bound on it.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.most_probable(model).state, fa.most_probable(model, over=["a"]).state
+        ({'a': 1, 'b': 1}, {'a': 1})
     """
     question = Question.of(model, **options)
     if over is None:
@@ -45,8 +52,16 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
     return best
 
 
+@with_options
 def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostProbable]:
-    """The `count` states of largest weight, best first; fewer if fewer are possible."""
+    """The `count` states of largest weight, best first; fewer if fewer are possible.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> [found.state for found in fa.k_best(model, 2)]
+        [{'a': 1, 'b': 1}, {'a': 1, 'b': 0}]
+    """
     require_count("The number of states", count)
     question = Question.of(model, **options)
     return ranked_states.k_best(question.model, count, _within_width(question, "k_best"), question.limits)
@@ -60,8 +75,16 @@ def _within_width(question: Question, what: str) -> Exact:
     return method
 
 
+@with_options
 def optimal_states(model: Model, *, limit: int = 1000, **options: Unpack[Options]) -> list[dict[Name, Any]]:
-    """The states of largest weight, at most `limit` of them. `density_of_states(model, lowest=1)` counts them all."""
+    """The states of largest weight, at most `limit` of them. `density_of_states(model, lowest=1)` counts them all.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> s, t = fa.spins("s t")
+        >>> sorted(state["s"] for state in fa.optimal_states(fa.Model.from_energy(s * t)))
+        [-1, 1]
+    """
     require_count("limit", limit)
     question = Question.of(model, **options)
     method = _within_width(question, "optimal_states")
@@ -69,10 +92,17 @@ def optimal_states(model: Model, *, limit: int = 1000, **options: Unpack[Options
     return BriefList(one.state for one in found if one.optimal)
 
 
+@with_options
 def density_of_states(model: Model, *, lowest: int | None = None, **options: Unpack[Options]) -> dict[Any, int]:
     """The exact number of possible states at each energy, by rising energy; with `lowest`, at only so many energies.
 
     The energy is that of `most_probable(model).energy`. Its values must lie on a common grid, as with ±1 couplings.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> s, t, u = fa.spins("s t u")
+        >>> fa.density_of_states(fa.Model.from_energy(s * t + t * u + u * s))
+        {-1: 6, 3: 2}
     """
     if lowest is not None:
         require_count("lowest", lowest)
@@ -84,8 +114,16 @@ def density_of_states(model: Model, *, lowest: int | None = None, **options: Unp
         return {}
 
 
+@with_options
 def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Options]) -> Samples:
-    """Exact draws; weighted ones with `tau=`; chains with `method=fa.Gibbs()`. `rng` is a seed or a NumPy Generator."""
+    """Exact draws; weighted ones with `tau=`; chains with `method=fa.Gibbs()`. `rng` is a seed or a NumPy Generator.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> fa.sample(model, 3, evidence={"a": 1}, rng=0)["a"].tolist()
+        [1, 1, 1]
+    """
     require_count("The number of samples", count)
     question = Question.of(model, **options)
     needed = float(count) * (32 * len(model.variables) + 64)

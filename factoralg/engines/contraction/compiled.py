@@ -88,7 +88,7 @@ class CompiledExecutor:
         return -math.log(2) * float(self._records[:, SHIFT].sum()) if self._semiring == LINEAR else 0.0
 
 
-def is_worthwhile(plan: ContractionPlan, repeats: int) -> bool:
+def is_worthwhile(plan: ContractionPlan, repeats: float) -> bool:
     work = repeats * (_PORTABLE_STEP * plan.slices * len(plan.tree.children) + _PORTABLE_FLOP * min(plan.flops, 1e30))
     return _run.repays(work, _PRICE if _run.work < _HABIT else 0) and not load("factoralg.runtime.compiler").DISABLED
 

@@ -68,6 +68,12 @@ class EdgeDeletion:
     drawn with `rng`), "kl-thesis" (the same as the thesis estimates it) or "fill-in" (the smallest triangulation). It
     may also be a function of the current energy and an edge; the lowest score goes. `order` fixes the elimination
     order, which is otherwise improved as the graph thins.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> len(fa.infer(grid, method=fa.EdgeDeletion(3)).deleted_edges)
+        2
     """
 
     tau: int

@@ -41,7 +41,15 @@ def log_table(model: Model, names: list, limits: Limits) -> tuple[Array, float]:
 
 @dataclass(frozen=True)
 class Enumeration:
-    """Exact, for models with at most 2^24 states."""
+    """Exact, for models with at most 2^24 states.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.Enumeration())
+        >>> result.kind, result.marginals[0].round(2)
+        ('exact', array([0.12, 0.88]))
+    """
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         table, constant = log_table(model, list(model.variables), limits)

@@ -37,6 +37,13 @@ class Exact:
     `order` fixes the elimination order. `executor` is "compiled" or "einsum"; by default only small jobs use the
     second. A job predicted to take more than `max_seconds` is refused, and None lifts that. With a Dask `client`, the
     work is sliced and runs on its workers.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.Exact(order=range(9)))
+        >>> result.kind, result.marginals[0].round(2)
+        ('exact', array([0.12, 0.88]))
     """
 
     order: Sequence[Name] | None = None

@@ -88,5 +88,5 @@ def exact_covariance(model: Model, first: Array, second: Array, method: Exact, l
     f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (first, second)))
     rows = np.stack([f, g, f * g], axis=1)
     means = mean_vector(core, strategy.elimination, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments)
-    kind, doubt = rounded_kind(rounding_doubt(lowered(model).network.logs, core, beliefs))
+    kind, doubt = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
     return labelled(means[2] - means[0] * means[1], kind, doubt * float(np.abs(f).sum() * np.abs(g).sum()))

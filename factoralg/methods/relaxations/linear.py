@@ -22,6 +22,13 @@ class LinearRelaxation:
     """Solved by HiGHS, on factors of any order. It is exact on trees and on binary attractive pairs.
 
     The bound is recomputed from the duals, so it holds whatever the solver's tolerances are.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> best = fa.most_probable(grid, method=fa.LinearRelaxation())
+        >>> round(best.log_weight, 2), best.optimal
+        (10.28, True)
     """
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:

@@ -23,6 +23,13 @@ class TreeReweightedMaxProduct:
     """The sequential form (Kolmogorov, 2006), whose upper bound never rises. Factors may have any order.
 
     It stops when ten iterations lower the bound by less than `tolerance`, or when a state meets it.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> best = fa.most_probable(grid, method=fa.TreeReweightedMaxProduct())
+        >>> round(best.log_weight, 2), best.optimal
+        (10.28, True)
     """
 
     tolerance: float = 1e-10

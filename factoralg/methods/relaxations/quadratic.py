@@ -24,6 +24,13 @@ class QuadraticRelaxation:
 
     That problem has the true optimum but is not concave, so the ascent is local; it takes factors of any order. The
     `convex` variant needs pairs without zeros, is solved to its optimum and gives a bound.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> best = fa.most_probable(grid, method=fa.QuadraticRelaxation())
+        >>> round(best.log_weight, 2), best.optimal
+        (10.28, True)
     """
 
     convex: bool = False

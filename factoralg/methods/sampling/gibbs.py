@@ -65,6 +65,13 @@ class Gibbs:
     Marginals average each variable's conditional distribution or, without `rao_blackwell`, count the draws. A run has
     converged if R-hat is below 1.05 and, in a model with zeros, no state was out of reach. Factor marginals count
     the draws of as many sweeps again, which are run when they are first asked for.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> draws = fa.sample(grid, 2000, method=fa.Gibbs(), rng=0)
+        >>> draws.r_hat < 1.05, draws.effective_size > 500
+        (True, True)
     """
 
     sweeps: int = 1000

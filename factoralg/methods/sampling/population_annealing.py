@@ -26,6 +26,13 @@ class PopulationAnnealing:
 
     It assumes nothing about the graph, so it is a check on the other methods. It takes `temperatures` steps, or up to
     four times as many where the weights vary much. The errors come from the scatter of 16 independent populations.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.PopulationAnnealing(rng=0))
+        >>> abs(result.log_z - fa.log_partition(grid)) < result.log_z_error < 0.1
+        True
     """
 
     replicas: int = 4000

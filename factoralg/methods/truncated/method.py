@@ -24,7 +24,7 @@ from factoralg.methods.exact.ranked_states import marginal_best
 from factoralg.methods.truncated.ladder import climbed, repeated, train_plans
 from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.second_opinion import checked, opinions
+from factoralg.methods.truncated.second_opinion import checked, opinion_seconds, opinions
 from factoralg.methods.truncated.state_search import bounded_best_state
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
@@ -52,6 +52,13 @@ class Truncated:
     `projection` is "least-squares", "probabilities" or "low-rank". By default a lattice gets the last, other binary
     models without zeros the first, and population annealing checks an answer that is not plainly settled.
     A run does at most the work of `passes` passes. `order` fixes the elimination order.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.Truncated(3))
+        >>> result.kind, result.marginals[0].round(2)
+        ('estimate', array([0.12, 0.88]))
     """
 
     tau: int
@@ -128,7 +135,19 @@ class Truncated:
         if isinstance(plan, Exact):
             return plan.plan(model, limits)
         trains = self._trains(lowered(model).core, plan, limits)
-        return trains[-1] if trains and self.projection else plan.allowing(trains)
+        if trains and self.projection:
+            return trains[-1]
+        return plan.allowing(trains, self._seconds(lowered(model).core, plan, trains))
+
+    def _seconds(self, core: Core, plan: TruncatedPlan, trains: list[TrainPlan]) -> float:
+        """A run stops as soon as its answer allows, so this is the middle of a range."""
+        zeros, many = bool(core.has_zeros.any()), bool(core.shape.cards.max() > 2)
+        checking = TUNING.usual_opinions * opinion_seconds(core, plan.tau) * (self.passes >= MAX_PASSES)
+        deleting = (plan.seconds * min(self.passes / MAX_PASSES, 1) + checking) * TUNING.harder ** (zeros + many)
+        if not trains:
+            return deleting
+        fitting = TUNING.usual_ranks * trains[0].seconds + TUNING.top_rank_share * trains[-1].seconds
+        return fitting + deleting / TUNING.harder * (zeros or trains[-1].rank < TUNING.usual_rank)
 
     def _trains(self, core: Core, plan: TruncatedPlan, limits: Limits) -> list[TrainPlan]:
         if self.projection == LOW_RANK.name:

@@ -24,9 +24,10 @@ def _replicas(core: Core, tau: int, share: float) -> int:
     return max(2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), TUNING.least_replicas, TUNING.most_replicas)))
 
 
-def opinion_work(core: Core, tau: int) -> list[float]:
-    """The least nanoseconds of each population."""
-    return [_replicas(core, tau, share) * steps * sweep_work(core) for share, steps, _ in TUNING.opinions]
+def opinion_seconds(core: Core, tau: int) -> float:
+    """The least that the first population takes."""
+    share, steps, _ = TUNING.opinions[0]
+    return 1e-9 * _replicas(core, tau, share) * steps * sweep_work(core)
 
 
 def opinions(core: Core, tau: int, limits: Limits, sizes: Sequence[tuple[float, int, float]]) -> Iterator[Population]:

@@ -64,6 +64,13 @@ class Tuning:
     near_memory: float = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
     near_floor: int = 8 << 20  # bytes that nobody minds
 
+    # For predicting the time of a run.
+    usual_opinions: float = 2.5  # the check takes about this multiple of its least
+    harder: float = 2.0  # zeros, and many states, each slow the passes and the check so much
+    usual_ranks: float = 1.9  # the climb takes about this multiple of its first rank
+    top_rank_share: float = 0.1  # and reaches its last one in this share of runs
+    usual_rank: int = 16  # a lower rank often leaves the answer unsettled
+
     few_passes: int = 6  # enough to recentre, for an answer that only has to be a start
     summed_bits: int = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
 

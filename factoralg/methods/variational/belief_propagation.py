@@ -34,6 +34,13 @@ class LoopyBP(Iterative):
     """Sum-product on the factor graph, with the Bethe estimate of log Z. It is exact on trees, but never says so.
 
     `schedule` is "parallel", "sequential" or "residual".
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.LoopyBP())
+        >>> result.kind, result.marginals[0].round(2)
+        ('estimate', array([0.12, 0.88]))
     """
 
     schedule: str = "parallel"

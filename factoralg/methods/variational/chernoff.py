@@ -29,6 +29,13 @@ class Chernoff:
     """P(f ≥ k) ≤ exp(-λk) Z(θ + λf) / Z(θ) at the best λ found, and the same for the opposite event.
 
     The log partition functions are exact, or bounded by truncation at `tau`, or bounded by the `inner` method.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> event = fa.AtLeast(-sum(fa.variables(9)), -3)
+        >>> fa.probability(grid, event) < fa.probability_bounds(grid, event, method=fa.Chernoff()).upper < 0.02
+        True
     """
 
     tau: int | None = None

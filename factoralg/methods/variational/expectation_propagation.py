@@ -29,6 +29,13 @@ _COPY_BYTES = 1500
 class ExpectationPropagation(Iterative):
     """The strongest factors that form a forest are kept. Each other factor is a *site*, replaced by tables on the part
     of the forest that joins its variables. It is exact on a tree and on a single cycle.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.ExpectationPropagation())
+        >>> result.kind, result.marginals[0].round(2)
+        ('estimate', array([0.12, 0.88]))
     """
 
     tolerance: float = 1e-9

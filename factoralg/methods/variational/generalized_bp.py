@@ -34,6 +34,13 @@ class GeneralizedBP(Iterative):
     """The outer regions are the factors and either `regions` or, by default, the chordless cycles of length 3 and 4.
 
     Entropies with negative counting numbers are linearised at the last beliefs, which makes the iteration stable.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.GeneralizedBP())
+        >>> result.kind, result.marginals[0].round(2)
+        ('estimate', array([0.12, 0.88]))
     """
 
     regions: Sequence[Sequence[Name]] | None = None

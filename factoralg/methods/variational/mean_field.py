@@ -131,7 +131,15 @@ def starting_marginals(core: Core, limits: Limits) -> list[Array]:
 
 @dataclass(frozen=True, kw_only=True)
 class MeanField:
-    """The best product distribution, by coordinate ascent. Its log Z is a lower bound, even if it is stopped early."""
+    """The best product distribution, by coordinate ascent. Its log Z is a lower bound, even if it is stopped early.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.MeanField())
+        >>> result.kind, result.marginals[0].round(2)
+        ('lower bound', array([0.11, 0.89]))
+    """
 
     tolerance: float = 1e-8
     max_iterations: int = 1000
@@ -161,7 +169,15 @@ class MeanField:
 
 @dataclass(frozen=True, init=False)
 class StructuredMeanField(MeanField):
-    """A product over blocks of width at most `tau`. It starts from mean field, so its lower bound is never worse."""
+    """A product over blocks of width at most `tau`. It starts from mean field, so its lower bound is never worse.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.StructuredMeanField(2))
+        >>> result.kind, result.marginals[0].round(2)
+        ('lower bound', array([0.11, 0.89]))
+    """
 
     tau: int = 0
 

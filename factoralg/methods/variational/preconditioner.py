@@ -25,6 +25,13 @@ class Preconditioner:
 
     In spins the log weight is a constant minus sᵀAs, where A is a signed Laplacian. With B that of the forest and the
     fields, the extreme generalised eigenvalues give σ₁B ⪯ A ⪯ σ₂B. `infer` reports the upper bound.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> lower, upper = fa.log_partition_bounds(grid, method=fa.Preconditioner())
+        >>> lower < fa.log_partition(grid) < upper
+        True
     """
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:

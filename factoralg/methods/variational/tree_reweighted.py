@@ -27,6 +27,13 @@ class TreeReweighted(Iterative):
 
     The messages only say how to split the log weights among the forests. Each forest is then solved exactly, so the
     bound is certified at the iterate returned, converged or not.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> grid = fa.families.biased_ising(3)
+        >>> result = fa.infer(grid, method=fa.TreeReweighted())
+        >>> result.kind, result.marginals[0].round(2)
+        ('upper bound', array([0.12, 0.88]))
     """
 
     damping: float = 0.3
