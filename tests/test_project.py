@@ -1,5 +1,7 @@
 """The package as users get it: its layers, its manual, its examples and its installs."""
 
+import doctest
+import inspect
 import json
 import os
 import re
@@ -7,6 +9,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+import tomllib
 from pathlib import Path
 
 import pytest
@@ -63,8 +66,22 @@ def test_importing_and_a_small_job_load_nothing_heavy():
     assert python("-c", program, ROOT / "examples/ring.uai").split() == []
 
 
-def test_every_public_name_is_documented():
-    assert [name for name in fa.__all__ if not getattr(fa, name).__doc__] == []
+PUBLIC = {name: getattr(module, name) for module in (fa, fa.families, fa.plots) for name in module.__all__}
+
+
+@pytest.mark.parametrize("name", PUBLIC)
+def test_every_public_name_has_help_with_its_options_and_an_example_that_runs(name):
+    value = PUBLIC[name]
+    assert value.__doc__
+    if not inspect.ismodule(value) and Exception not in getattr(value, "__mro__", ()):
+        assert all(one.kind != one.VAR_KEYWORD for one in inspect.signature(value).parameters.values())
+        examples = doctest.DocTestFinder().find(value, name, globs={})
+        assert ">>>" in value.__doc__ and not any(doctest.DocTestRunner().run(one).failed for one in examples)
+
+
+def test_the_version_is_the_projects():
+    version = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]["version"]
+    assert python("-m", "factoralg", "--version").split() == ["factoralg", version] and fa.__version__ == version
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -236,7 +236,8 @@ def needed_for(model: Model, positions: Sequence[int] | None) -> Model:
         return model
     part, cards = old.network.select(factors.nonzero()[0]), np.where(variables, old.cards, 1)
     network = Network(Shape(cards, part.shape.starts, part.shape.members), part.logs)
-    source = Lowered(old.variables, cards, old.labels, old.findings, flat=(network.shape, network.logs, True))
+    findings = {i: weights for i, weights in old.findings.items() if variables[i]}
+    source = Lowered(old.variables, cards, old.labels, findings, flat=(network.shape, network.logs, True))
     source.__dict__.update(
         network=network, state_logs=old.state_logs[ranges(old.network.shape.state_starts[:-1], cards)]
     )

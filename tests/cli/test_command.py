@@ -84,8 +84,16 @@ def test_an_approximate_answer_says_so(run, line):
 def test_cost(run):
     plans = strict(run("cost grid.json --tau 3:5 --json"))["plans"]
     assert [(plan["width"], plan["exact"]) for plan in plans] == [(3, False), (4, False), (5, True), (5, True)]
+    assert plans[0]["seconds"] > plans[-1]["seconds"] > 0
+    assert "Exact inference is cheaper than tau=3, 4" in run("cost grid.json --tau 3:5")[1]
     fa.write(complete_graph(70), "dense.uai")
+    assert "cheaper" not in run("cost dense.uai --tau 4")[1]
     assert all(word in run("cost dense.uai --tau 4:20")[1] for word in ("peak memory", "costliest", "70"))
+
+
+def test_a_query_file_and_the_mmap_format(run, tmp_path):
+    (tmp_path / "q").write_text("1 1")
+    assert run("map pair.uai --query q --format MMAP")[1].split() == ["MMAP", "1", "1", "1"]
 
 
 def test_bounds(run):

@@ -162,6 +162,16 @@ def test_loopy_bp(schedule):
     assert largest_error(*(fa.infer(grid, method=fa.LoopyBP(schedule=s)) for s in (schedule, "sequential"))) < 1e-8
 
 
+@pytest.mark.parametrize("states, potts", [(2, False), (3, False), (5, True)])
+def test_loopy_bp_on_pairs_agrees_with_the_general_loop(states, potts):
+    rng, edges = np.random.default_rng(0), np.array(fa.families.ising(10).log_potential.edges)
+    tables = rng.normal(0, 0.5, (len(edges), states, states)) * (np.eye(states) if potts else 1)
+    model = fa.Model.from_arrays(rng.normal(size=(100, states)), edges, tables)
+    fast, general = (fa.infer(model, method=fa.LoopyBP(schedule=one)) for one in ("parallel", "sequential"))
+    assert fast.converged and largest_error(fast, general) < 1e-8 and fast.log_z == pytest.approx(general.log_z)
+    assert fast.factor_marginals[150] == pytest.approx(general.factor_marginals[150], abs=1e-8)
+
+
 @pytest.mark.filterwarnings("error")
 def test_loopy_bp_warns_when_it_does_not_converge():
     with pytest.warns(fa.ConvergenceWarning, match="did not converge") as caught:

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from collections import Counter
 from contextlib import contextmanager
 
 import numpy as np
@@ -56,7 +57,7 @@ def unless_refused():
 
 def check_number(found, truth):
     kind = getattr(found, "kind", "exact")
-    assert not math.isnan(found)
+    assert not math.isnan(found) and (found.error == 0) == (kind == "exact") and found.error >= 0
     assert kind != "exact" or found == pytest.approx(truth, **NEAR)
     assert kind != "lower bound" or found <= truth
     assert kind != "upper bound" or found >= truth
@@ -149,8 +150,16 @@ def samples(model, truth, options):
     assert not draws.exact or draws.log_z == pytest.approx(truth.log_z, **NEAR)
 
 
+def counting(model, truth, options):
+    found = sorted(map(truth.states.index, fa.optimal_states(model, **options)))
+    assert found == np.flatnonzero(truth.logs > truth.best - 1e-9).tolist()
+    logs = truth.logs[truth.logs > -math.inf]
+    if (logs == logs.round()).all() and np.ptp(logs) < 1e3:
+        assert fa.density_of_states(model, **options) == Counter((-logs).tolist())
+
+
 QUESTIONS = [marginals, log_partition, joint, moments, information, probability, bounds, most_probable, k_best]
-QUESTIONS += [marginal_map, samples]
+QUESTIONS += [marginal_map, samples, counting]
 
 
 @pytest.mark.parametrize("method", [*exported_methods(), None], ids=repr)

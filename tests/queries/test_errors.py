@@ -1,0 +1,62 @@
+"""Stated errors, on kinds of model that mislead edge deletion. The benchmark `calibration` has many more."""
+
+import math
+
+import numpy as np
+import pytest
+from kinds import KEPT_BACK, TUNED_ON
+from lattices import ising, lattice, potts
+from oracle import Oracle, largest_error, random_tree
+
+import factoralg as fa
+
+pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
+KINDS = TUNED_ON | KEPT_BACK
+QUICK = ["dense glass", "memories", "clauses", "colourings", "dense Potts", "parity checks", "clock", "matchings"]
+
+
+@pytest.mark.parametrize("kind", QUICK)
+def test_no_miss_is_understated_threefold(kind):
+    model = KINDS[kind](np.random.default_rng(0))
+    result, truth = fa.infer(model, tau=8), fa.infer(model)
+    assert largest_error(result, truth) < 3 * result.error < 1
+    assert abs(result.log_z - truth.log_z) < 3 * result.log_z_error < 3
+
+
+def test_an_ordered_potts_model_keeps_its_symmetry_and_all_its_modes():
+    edges = lattice(16, 16)
+    result = fa.infer(potts(edges, 4, 1.8), tau=8)
+    assert result.marginals.to_array() == pytest.approx(0.25, abs=0.02)
+    assert result.log_z > 1.8 * len(edges) + math.log(4)
+
+
+def test_the_quantity_that_is_asked_for_is_not_cut():
+    model, spins = ising(lattice(14, 14), 0.4407), fa.spins(196)
+    questions = [(fa.expectation, spins[30] * spins[165]), (fa.variance, model.log_potential), (fa.entropy,)]
+    for question, *arguments in questions:
+        found, truth = question(model, *arguments, tau=10), question(model, *arguments)
+        assert abs(found - truth) <= min(found.error, 0.01 * truth)
+        assert truth.error == 0 and not hasattr(truth, "kind") and repr(truth) == repr(float(truth))
+    found, truth = fa.joint(model, [0, 100, 195], tau=10), fa.joint(model, [0, 100, 195])
+    assert np.abs(found.weights - truth.weights).max() <= found.error < 0.02
+
+
+def test_population_annealing_gives_marginals_log_z_and_weighted_draws():
+    model, method = random_tree(0, extra=[(0, 5), (2, 6)]), fa.PopulationAnnealing(replicas=4000, rng=0)
+    result, truth, draws = fa.infer(model, method=method), Oracle(model), fa.sample(model, 4000, method=method, rng=0)
+    assert truth.error_of(result.marginals) < result.error < 0.03
+    assert abs(result.log_z - truth.log_z) < result.log_z_error < 0.1 and abs(draws.log_z - truth.log_z) < 0.1
+    assert np.bincount(draws[3], draws.weights) == pytest.approx(truth.joint([3]), abs=0.05)
+    assert fa.infer(model, method=method, threads=1).log_z == result.log_z
+
+
+def test_a_large_model_with_little_time_gets_honest_rough_answers(monkeypatch):
+    monkeypatch.setattr("factoralg.methods.anytime._UNNOTICED", 0)
+    monkeypatch.setattr("factoralg.methods.anytime._SMALL_LINKS", 0)
+    model = fa.families.potts(3, states=3, field=(-1, 1))
+    truth, result, options = Oracle(model), fa.infer(model, seconds=1e-9), {"seconds": 1e-9}
+    assert result.kind == "estimate" and truth.error_of(result.marginals) < result.error
+    assert abs(result.log_z - truth.log_z) < result.log_z_error < math.inf
+    (lower, upper), best = fa.log_partition_bounds(model, **options), fa.most_probable(model, **options)
+    assert -math.inf < lower <= truth.log_z <= upper and best.log_weight <= truth.best + 1e-9 <= best.upper_bound
+    assert fa.sample(model, 3000, rng=0, **options).log_z == pytest.approx(truth.log_z, abs=0.4)

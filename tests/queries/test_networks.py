@@ -1,0 +1,130 @@
+"""Questions that drop tables or plan for their evidence: single targets, batches, and tables of results."""
+
+import math
+
+import numpy as np
+import pandas as pd
+import pytest
+from hypothesis import given, settings, strategies as st
+from oracle import Oracle
+
+import factoralg as fa
+from factoralg.algebra.model import lowered, needed_for
+from factoralg.engines.contraction import lanes
+from factoralg.queries import batches
+
+
+def network(rng, count=7):
+    """Conditional tables with zeros and the child on any axis. Some models have one table that is no conditional."""
+    cards, factors = rng.integers(2, 4, count), []
+    for child in range(count):
+        scope = [*rng.permutation(child)[: rng.integers(3)].tolist(), child]
+        table = rng.random(cards[scope]) * (rng.random(cards[scope]) < 0.7)
+        table[..., 0] += ~table.any(axis=-1)
+        axes = rng.permutation(len(scope))
+        factors.append(
+            fa.Factor(np.array(scope)[axes].tolist(), (table / table.sum(-1, keepdims=True)).transpose(axes))
+        )
+    return fa.Model(
+        factors + [fa.Factor([2, 5], rng.random(cards[[2, 5]]))] * rng.integers(2), variables=range(count + 1)
+    )
+
+
+def finding(rng, model, v):
+    count = len(model.states[v])
+    return [int(rng.integers(count))] * 3 + [fa.OneOf(0, 1), fa.Likelihood(rng.random(count))]
+
+
+@settings(max_examples=60)
+@given(st.integers(0, 2**32))
+def test_dropping_tables_changes_no_answer(seed):
+    rng = np.random.default_rng(seed)
+    model = network(rng)
+    model = model.condition({v: finding(rng, model, v)[rng.integers(5)] for v in rng.permutation(8)[:3].tolist()})
+    truth, targets = Oracle(model), rng.permutation(8)[: rng.integers(1, 3)].tolist()
+    assert fa.log_partition(model) == pytest.approx(truth.log_z, abs=1e-10)
+    if truth.log_z == -math.inf:
+        with pytest.raises(fa.ImpossibleEvidence):
+            fa.joint(model, targets)
+    else:
+        assert fa.joint(model, targets).weights == pytest.approx(truth.joint(targets), abs=1e-10)
+
+
+def test_only_a_table_that_sums_to_one_is_dropped():
+    def left(excess):
+        model = fa.Model(
+            [fa.Factor("a", [0.5, 0.5]), fa.Factor(["a", "b"], [[0.5, 0.5 + excess], [0.5, 0.5 - excess]])]
+        )
+        return lowered(needed_for(model, [0])).network.shape.count
+
+    assert (left(1e-13), left(1e-11)) == (1, 2)
+
+
+def test_a_target_is_exact_where_the_whole_network_is_too_wide():
+    rng = np.random.default_rng(0)
+    roots = [fa.Factor([v], [0.3, 0.7]) for v in range(200)]
+    leaves = [fa.Factor([*rng.permutation(200)[:3], v], rng.dirichlet([1, 1], (2, 2, 2))) for v in range(200, 800)]
+    truth = np.einsum("a,b,c,abcd->d", *[[0.3, 0.7]] * 3, leaves[0].weights)
+    assert fa.joint(fa.Model(roots + leaves), [200]).weights == pytest.approx(truth)
+
+
+@pytest.mark.parametrize("way", ["lanes", "rows", "apart"])
+@settings(max_examples=12)
+@given(st.integers(0, 2**32))
+def test_every_way_through_a_batch_agrees_with_enumeration(way, seed):
+    rng = np.random.default_rng(seed)
+    model, beta = network(rng, 6).condition({6: fa.Likelihood([1, 2])}), rng.choice([1, 1, 0.5])
+    model = model.condition({3: fa.Likelihood(1 + rng.random(len(model.states[3])))})
+    rows = [{v: finding(rng, model, v)[0] for v in (1, 4)[: seed % 3]} for _ in range(6)]
+    for row in rows[: 3 * (seed % 2)]:
+        row[0] = finding(rng, model, 0)[rng.integers(5)]
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(lanes, "_PRICE", 0)
+        patch.setattr(lanes, "_MOST_LANES", 4 if way == "lanes" else 0)
+        patch.setattr(batches._Batch, "_is_better_apart", lambda *_: way == "apart")
+        batch = fa.compile(model).infer_many(rows, beta=beta)
+    tempered = fa.Model([fa.Factor(f.scope, f.weights**beta) for f in model.factors], variables=model.variables)
+    for number, row in enumerate(rows):
+        truth = Oracle(tempered.condition(model.evidence).condition(row))
+        assert batch.log_z[number] == pytest.approx(truth.log_z, abs=1e-10)
+        assert truth.log_z == -math.inf or truth.error_of(batch[number].marginals) < 1e-10
+
+
+@pytest.mark.parametrize("coupling", [3, 400, 900])
+def test_rows_of_very_different_weight_share_a_batch(coupling, monkeypatch):
+    monkeypatch.setattr(lanes, "_PRICE", 0)
+    engine = fa.compile(fa.families.spin_glass(2, 150, coupling=coupling))
+    rows = [{v: sign**v for v in range(150)} for sign in (1, -1)]
+    batch = engine.infer_many(rows)
+    for row, found in zip(rows, batch):
+        truth = fa.infer(engine.model, evidence=row, method=fa.Exact(executor="einsum"))
+        assert found.log_z == pytest.approx(truth.log_z, abs=1e-8)
+        assert found.marginals.to_array() == pytest.approx(truth.marginals.to_array(), abs=1e-9)
+
+
+def test_an_engine_plans_again_for_evidence_that_narrows_the_model():
+    engine, seen = fa.compile(fa.families.spin_glass(20)), {20 * row + 9: 1 for row in range(20)}
+    result = engine.infer(seen)
+    assert result.plan.width < 15 < engine.plan.width
+    assert result.log_z == pytest.approx(fa.log_partition(engine.model, evidence=seen))
+
+
+WEATHER = fa.Model([fa.Factor(("sky", "n"), [[1, 2], [3, 4]])], states={"sky": ("clear", "rain"), "n": (1, 0)})
+
+
+def test_a_probability_is_read_by_label_and_says_what_it_is():
+    exact, rough = fa.marginals(WEATHER), fa.marginals(WEATHER, method=fa.MeanField())
+    assert exact.probability("n", 0) == pytest.approx(0.6) and exact.probability("n", 0).error == 0
+    assert rough.probability("n", 0).kind == "estimate"
+    with pytest.raises(fa.InvalidInput, match="Did you mean 'rain'"):
+        exact.probability("sky", "rian")
+
+
+def test_results_become_tables_of_labels():
+    draws = fa.sample(WEATHER, 5, evidence={"sky": "rain", "n": 1}, rng=0).to_pandas()
+    assert draws.to_dict("records") == [{"n": 1, "sky": "rain"}] * 5
+    assert "log_weight" in fa.sample(fa.families.spin_glass(4), 5, tau=2, rng=0).to_pandas()
+    joint = fa.joint(WEATHER, ["sky", "n"]).to_pandas()
+    assert joint.loc[("rain", 1), "probability"] == pytest.approx(0.3) and joint.index.names == ["sky", "n"]
+    rows = pd.DataFrame({"sky": ["rain", None]}, dtype="category")
+    assert fa.compile(WEATHER).infer_many(rows).to_pandas()["n", 1].tolist() == pytest.approx([3 / 7, 0.4])
