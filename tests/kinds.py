@@ -93,6 +93,31 @@ def stereo(rng):
     return pairwise(lattice(6, 6), -rng.uniform(0.5, 1) * gaps, rng.normal(0, 1, (36, 12)))
 
 
+def noisy_network(rng):
+    """A layered Bayesian network of three-state variables, with its last layer observed."""
+    factors = [fa.Factor([v], rng.dirichlet(np.ones(3))) for v in range(12)]
+    for v in range(12, 48):
+        parents = (v // 12 - 1) * 12 + rng.choice(12, 3, False)
+        factors.append(fa.Factor([*parents.tolist(), v], rng.dirichlet(np.full(3, 0.4), (3, 3, 3))))
+    return fa.Model(factors).condition(dict(zip(range(36, 48), rng.integers(3, size=12).tolist())))
+
+
+def assignments(rng):
+    return pairwise(complete(7), np.where(np.eye(7), -np.inf, 0), rng.normal(0, 1, (7, 7)))
+
+
+def plaquettes(rng):
+    corners = np.arange(196).reshape(14, 14)[:-1, :-1].reshape(-1, 1) + [0, 1, 14, 15]
+    terms = fa.Polynomial.from_arrays(corners, np.full(169, rng.uniform(0.4, 1)), spins=True)
+    return fa.Model.from_log_potential(terms + spins(rng, lattice(14, 14), 0.15, 0.2).log_potential)
+
+
+def small_world(rng):
+    return spins(
+        rng, np.concatenate([lattice(120, periodic=True), random_graph(rng, 120, 70)]), rng.uniform(0.5, 1), 0.05
+    )
+
+
 def sometimes(rng, value):
     return value * rng.integers(2)
 
@@ -114,12 +139,19 @@ TUNED_ON = {
     "three-spin glass": three_spin,
     "diagnosis": diagnosis,
     "dense Potts": lambda rng: potts(complete(12), 3, rng.uniform(0.2, 0.6), 0.1, rng),
-}
-KEPT_BACK = {
     "parity checks": parity_checks,
     "clock": clock,
     "matchings": matchings,
     "stereo": stereo,
     "random ferromagnet": lambda rng: spins(rng, random_graph(rng, 70, 170), rng.uniform(0.25, 0.6), 0.05),
     "cubic ferromagnet": lambda rng: spins(rng, lattice(5, 4, 4), rng.uniform(0.25, 0.5), sometimes(rng, 0.03)),
+}
+# No number was tuned on these. One that has been looked into moves up, and a new one takes its place.
+KEPT_BACK = {
+    "layered network": noisy_network,
+    "assignments": assignments,
+    "plaquettes": plaquettes,
+    "small world": small_world,
+    "antiferromagnetic Potts": lambda rng: potts(lattice(4, 3, 3, periodic=True), 3, -rng.uniform(0.7, 2), 0.2, rng),
+    "maximum cut": lambda rng: spins(rng, random_graph(rng, 50, 170), -rng.uniform(0.5, 1.5), 0.1),
 }

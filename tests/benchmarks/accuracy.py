@@ -118,7 +118,7 @@ def methods():
     """every method on biased16 and glass16: largest error of a marginal, error of log Z, and seconds"""
     chosen = [fa.Exact(), fa.Truncated(12), fa.Truncated(6), fa.EdgeDeletion(12), fa.LoopyBP(), fa.GeneralizedBP()]
     chosen += [fa.ExpectationPropagation(), fa.TreeReweighted(), fa.MeanField(), fa.StructuredMeanField(12)]
-    chosen += [fa.Preconditioner(), fa.Gibbs(rng=0)]
+    chosen += [fa.Preconditioner(), fa.Gibbs(rng=0), fa.PopulationAnnealing(rng=0)]
     header(
         "Method",
         "log Z is",

@@ -47,10 +47,10 @@ def planar():
     for side, name in [(30, "0.4407"), (36, "0.5"), (36, "±1"), (60, "0.4407")]:
         edges = lattice(side, side)
         couplings = signs([-1.0, 1.0], len(edges)) if name == "±1" else np.full(len(edges), float(name))
-        pairs = {tuple(e): j * np.array([[1, -1], [-1, 1]]) for e, j in zip(edges.tolist(), couplings)}
+        pairs = {tuple(e): np.exp([[j, -j], [-j, j]]) for e, j in zip(edges.tolist(), couplings)}
         result = fa.infer(ising(edges, couplings), tau=12)
         ours = fastest(lambda: fa.infer(ising(edges, couplings), tau=12), 2)
-        theirs = fastest(lambda: baseline(np.zeros((side, side, 2)), pairs, 32), 2)
+        theirs = fastest(lambda: baseline([np.ones(2)] * side**2, pairs, 32), 2)
         miss = abs(result.log_z - kac_ward(side, couplings))
         row(side, name, f"{miss:.0e}", f"{result.log_z_error:.0e}", ours, ours / theirs)
 

@@ -20,8 +20,9 @@ def _replicas(core: Core, tau: int, share: float) -> int:
     # Many states or dense couplings make a sweep dear, and the work must stay in proportion to n · 2^τ.
     count = len(core.variables)
     share = min(share, max(TUNING.least_share, share * TUNING.annealed_variables / count))
-    share *= min(1.0, TUNING.sweep_work * count / sweep_work(core))
-    return max(2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), TUNING.least_replicas, TUNING.most_replicas)))
+    share *= min(1.0, TUNING.sweep_work * max(count, TUNING.few_variables) / sweep_work(core))
+    least = TUNING.least_replicas * np.clip(TUNING.annealed_variables / count, 1, TUNING.small_boost)
+    return max(2 * ISLANDS, int(share * np.clip(2.0 ** min(tau, 60), least, TUNING.most_replicas)))
 
 
 def opinion_seconds(core: Core, tau: int) -> float:
@@ -77,7 +78,7 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
     noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
     # How far the gaps exceed the noise: at one state, or at all of them together.
     excess = float((gaps - TUNING.outlier * noise).max())
-    if gaps @ gaps > TUNING.excess_variance * (noise @ noise):
+    if noisier := gaps @ gaps > TUNING.excess_variance * (noise @ noise):
         excess = max(excess, float(gaps.max()) / 2)
     refuted = excess > first.error / 4 or (excess > 0 and abs(gap) > second.log_z_error + first.log_z_error)
     error = float(gaps.max()) + second.error
@@ -88,14 +89,15 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
     # Annealing errs low when it misses a mode, so far below ours it needs to be sure.
     sound = second.log_z_error < TUNING.sound_log_z or gap > second.log_z_error
     found = replace(first, error=error, log_z_error=log_z_error)
-    if sound and second.error < error / (1 if refuted else TUNING.own_margin):
+    # Gaps that the noise does not explain are our own error, if we cannot claim to be nearer than that.
+    beaten = refuted or ((noisier or gaps.max() > second.error) and first.error > gaps.max())
+    if sound and second.error < error / (1 if beaten else TUNING.own_margin):
         found = replace(
             found, beliefs=second.beliefs, error=second.error, entry_error=second.entry_error, change=second.change
         )
     if sound and second.log_z_error < log_z_error:
         found = replace(found, log_z=second.log_z, log_z_error=second.log_z_error)
     kept = found.beliefs is first.beliefs and not refuted
-    good = (kept and error < second.error) or (
-        found.error < TUNING.good_error and found.log_z_error < TUNING.good_log_z
-    )
+    confirmed = kept and error < min(second.error, TUNING.hopeless_error) and gaps.max() < TUNING.confirming_gap
+    good = confirmed or (found.error < TUNING.good_error and found.log_z_error < TUNING.good_log_z)
     return found, good or second.log_z_error > TUNING.hopeless_log_z

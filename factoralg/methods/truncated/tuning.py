@@ -89,12 +89,15 @@ class Tuning:
     # For each population: its replicas over 2^τ, its least steps, and its steps for each unit of the path's length.
     opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
     least_replicas: int = 1 << 9  # in place of 2^τ, because smaller populations check nothing
+    small_boost: float = 4.0  # a small model can afford up to this multiple of that
+    few_variables: int = 100  # and the sweeps of one that has this many
     most_replicas: int = 1 << 15  # and larger ones no longer fit the cache
     annealed_variables: int = 330  # on more, a large population seldom beats the passes, so it shrinks in proportion
     least_share: float = 0.25  # but not below the first one
     sweep_work: float = 20.0  # nanoseconds for each variable and replica, beyond which there are fewer replicas
     good_error: float = 0.02  # a larger population would gain little on this error
     good_log_z: float = 0.1  # together with this one of log Z
+    confirming_gap: float = 0.1  # a population that is further off, even by noise, cannot rule out a missed mode
     outlier: float = 5.0  # standard errors that one of thousands of marginals does not reach by chance
     excess_variance: float = 4.0  # nor all of them together this multiple of their variance, though they move as one
     sound_log_z: float = 0.6  # populations that agree on log Z within this have found the same modes
