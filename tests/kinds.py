@@ -106,6 +106,12 @@ def assignments(rng):
     return pairwise(complete(7), np.where(np.eye(7), -np.inf, 0), rng.normal(0, 1, (7, 7)))
 
 
+def blume_capel(rng):
+    values = np.array([-1, 0, 1])
+    fields = rng.normal(0, 0.05, (48, 3)) - rng.uniform(0.5, 1.5) * values**2
+    return pairwise(lattice(4, 4, 3), rng.uniform(0.5, 0.9) * np.outer(values, values), fields)
+
+
 def plaquettes(rng):
     corners = np.arange(196).reshape(14, 14)[:-1, :-1].reshape(-1, 1) + [0, 1, 14, 15]
     terms = fa.Polynomial.from_arrays(corners, np.full(169, rng.uniform(0.4, 1)), spins=True)
@@ -139,6 +145,7 @@ TUNED_ON = {
     "three-spin glass": three_spin,
     "diagnosis": diagnosis,
     "dense Potts": lambda rng: potts(complete(12), 3, rng.uniform(0.2, 0.6), 0.1, rng),
+    "assignments": assignments,
     "parity checks": parity_checks,
     "clock": clock,
     "matchings": matchings,
@@ -149,7 +156,7 @@ TUNED_ON = {
 # No number was tuned on these. One that has been looked into moves up, and a new one takes its place.
 KEPT_BACK = {
     "layered network": noisy_network,
-    "assignments": assignments,
+    "Blume-Capel": blume_capel,
     "plaquettes": plaquettes,
     "small world": small_world,
     "antiferromagnetic Potts": lambda rng: potts(lattice(4, 3, 3, periodic=True), 3, -rng.uniform(0.7, 2), 0.2, rng),

@@ -121,9 +121,9 @@ class Fusion:
         return self._best_of_two(better, worse)
 
     def _around(self, state: Array) -> Array:
-        """The same with a state in which half the variables are changed at random."""
+        """The same with a state in which half the variables, or all of them, are changed at random."""
         cards, other = self.core.shape.cards, state.copy()
-        moved = self._rng.random(len(state)) < 0.5
+        moved = self._rng.random(len(state)) < self._rng.choice([0.5, 1.0])
         other[moved] = ((state + self._rng.integers(1, cards)) % cards)[moved]
         return self._best_of_two(state, other)
 

@@ -38,7 +38,7 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.jit import Array
-from factoralg.runtime.limits import Limits
+from factoralg.runtime.limits import FREE_BYTES, Limits
 from factoralg.text import brief
 
 PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK)}
@@ -102,8 +102,8 @@ class Truncated:
         if isinstance(plan, Exact) or self.projection or plan.strategy.width > self.tau + TUNING.near_width:
             return plan
         exact = described_plan(plan.strategy, (), 1 << 62, None).peak_bytes
-        memory = int(max(TUNING.near_memory * exact, TUNING.near_floor))
-        if plan.peak_bytes <= memory:
+        memory = int(TUNING.near_memory * exact)
+        if plan.peak_bytes <= memory or memory < FREE_BYTES:
             return plan
         plans = (
             TruncatedPlan(plan.strategy, tau, plan.names, min(memory, limits.memory)) for tau in range(plan.tau, 0, -1)

@@ -62,7 +62,6 @@ class Tuning:
 
     near_width: int = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
     near_memory: float = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
-    near_floor: int = 8 << 20  # bytes that nobody minds
 
     # For predicting the time of a run.
     usual_opinions: float = 2.5  # the check takes about this multiple of its least
