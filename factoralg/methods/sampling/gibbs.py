@@ -124,7 +124,8 @@ class Gibbs:
         states = np.stack([states.copy() for states in chains.each(length)], axis=1)
         r_hat, size = mixing(states, core.shape.cards)
         if not r_hat < _MAX_R_HAT:
-            warn(f"The chains disagree: R-hat is {r_hat:.3g}. Draw more, or lengthen burn_in.", ConvergenceWarning)
+            cause = f"disagree: R-hat is {r_hat:.3g}" if r_hat < math.inf else "are too short to show that they agree"
+            warn(f"The chains {cause}. Draw more, or lengthen burn_in.", ConvergenceWarning)
         rows = core.source_state(states.reshape(self.chains * length, len(core.variables))[:count])
         return ChainSamples(rows, np.zeros(count), False, model, r_hat, min(size, float(count)))
 

@@ -1,0 +1,23 @@
+"""Segment one noisy image under a hidden Potts field whose smoothness is learned from that image alone."""
+
+import numpy as np
+
+import factoralg as fa
+
+SIDE, COUPLING, NOISE = 40, 0.95, 0.5
+rng, field = np.random.default_rng(0), fa.families.potts(SIDE, states=3, coupling=COUPLING)
+labels = np.asarray(fa.sample(field, 1, method=fa.PopulationAnnealing(32, temperatures=1000), rng=rng))[0]
+image = labels + rng.normal(0, NOISE, SIDE**2)
+
+# Each pixel is seen only through the density of its grey level under each label.
+densities = np.exp(-((image[:, None] - np.arange(3)) ** 2) / (2 * NOISE**2))
+seen = dict(enumerate(map(fa.Likelihood, densities)))
+fit = fa.fit({"coupling": fa.families.potts(SIDE, states=3, coupling=1)}, [seen], tau=10)
+print(fit)
+
+posterior = fa.marginals(fit.model, evidence=seen, tau=10)
+alone, together = densities.argmax(axis=1), posterior.to_array().argmax(axis=1)
+for pair in zip(alone.reshape(SIDE, SIDE), together.reshape(SIDE, SIDE)):
+    print(*("".join(" .#"[label] for label in line) for line in pair), sep=" | ")
+print(f"The true coupling is {COUPLING}. A pixel's probabilities may be off by {posterior.error:.1g}.")
+print(f"wrong pixels: {np.sum(alone != labels)} before, {np.sum(together != labels)} after")
