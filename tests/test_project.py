@@ -1,6 +1,7 @@
 """The package as users get it: its layers, its manual, its examples and its installs."""
 
 import doctest
+import gzip
 import inspect
 import json
 import os
@@ -98,9 +99,30 @@ def test_the_manuals_examples_run_and_its_links_lead_somewhere(page, tmp_path, m
 
 def test_the_short_examples():
     assert "add up" in python(ROOT / "examples/theorem.py")
-    before, after = re.search(r"(\d+) before, (\d+) after", python(ROOT / "examples/denoise.py")).groups()
-    assert int(after) < int(before) / 2
+    assert "Kept 10 of 66 pairs; missed 0" in python(ROOT / "examples/survey.py")
+    assert "36 kings fit on a 12×12 board, in 5,109,144,543 ways" in python(ROOT / "examples/independent_sets.py")
     assert float(python(ROOT / "examples/choose_tau.py").split()[-1].rstrip(".")) < 0.01
+
+
+@pytest.mark.parametrize("name", ["denoise", "segmentation", "crf"])
+def test_an_example_that_restores_images_corrects_many_pixels(name):
+    if name == "crf":
+        pytest.importorskip("torch")
+    before, after = re.search(r"(\d+) before, (\d+) after", python(ROOT / f"examples/{name}.py")).groups()
+    assert int(after) < int(before) * (0.5 if name == "denoise" else 0.6)
+
+
+def test_the_specific_heat_example_meets_the_closed_form(tmp_path):
+    lines = python(ROOT / "examples/specific_heat.py", tmp_path / "heat.png", 14).splitlines()
+    pairs = [re.search(r": (\S+) .* (\S+)$", line).groups() for line in lines]
+    assert len(pairs) == 8 and all(abs(float(ours) - float(known)) < 1e-3 for ours, known in pairs)
+    assert (tmp_path / "heat.png").stat().st_size
+
+
+def test_the_tutorials_file_is_what_its_script_writes(tmp_path):
+    python(shutil.copy(ROOT / "examples/orchard.py", tmp_path))
+    ours, made = (gzip.decompress((path / "orchard.bif.gz").read_bytes()) for path in (ROOT / "examples", tmp_path))
+    assert ours == made
 
 
 def test_the_thesis_script(tmp_path):

@@ -7,7 +7,6 @@ import math
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import partial
 from typing import Any, TypeVar
 
 import numpy as np
@@ -21,6 +20,7 @@ from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.glance import Glance
 from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.method import Truncated
+from factoralg.methods.truncated.state_search import wandering
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.planning.search import SECOND, search
 from factoralg.results import Bounds, Inference, MostProbable, Samples
@@ -31,7 +31,7 @@ Answer = TypeVar("Answer")
 _FIRST_TAU = 4
 # Annealing the tree seldom makes an exact run this many times cheaper.
 _OUT_OF_REACH = 1000
-# Of the time for a best state, what goes to the bound and to proofs.
+# Of the time for a best state, the least that goes to the bound and to proofs, and the least that goes to the search.
 _BOUNDING_SHARE = 0.25
 # Nanoseconds of the first, narrow run for each link. If that is over this share of the time, and is long enough to be
 # noticed, a glance comes first and takes its own share.
@@ -88,14 +88,15 @@ class Anytime:
                 moment = end - self.seconds / 2
                 if _FIRST_LINK * core.links < SECOND * self.seconds * _FIRST_SHARE:
                     hopeless = search(core.shape, tau=_FIRST_TAU).cost > _OUT_OF_REACH * SECOND * self.seconds
-                    moment = min(end, clock() + self.seconds * _BOUNDING_SHARE) if hopeless else end
+                    share = _BOUNDING_SHARE if hopeless else 1 - _BOUNDING_SHARE
+                    moment = min(end, clock() + self.seconds * share)
                 best = self._improve(model, limits, ask, better, moment, best)
             if not best.optimal and clock() < end:
                 source = lowered(model)
                 indices = np.array([source.labels_at(i).index(label) for i, label in enumerate(best.state.values())])
                 fusion = Fusion(tamed(core), core.own_state(indices), limits)
                 try:
-                    fusion.search()
+                    fusion.search(wandering(fusion, limits) if core.has_zeros.any() else iter(()))
                 finally:
                     best = better(best, MostProbable.of(model, fusion.state, best.upper_bound))
         return best
@@ -110,12 +111,17 @@ class Anytime:
                 return Exact(max_seconds=self.seconds / 4).log_partition(given, limits)
             return Anytime(self.seconds / 15).bounds(given, limits).lower
 
-        found, share = MarginalSearch(model, positions, weigh), Anytime(self.seconds * _RELAXING_SHARE)
-        found.relax(_SUMMED_BITS[0], partial(share.most_probable, limits=limits))
+        def best(relaxed: Model) -> MostProbable:
+            whole = len(relaxed.variables) == found.chosen_count  # then it is the problem itself
+            seconds = max(self.seconds * _RELAXING_SHARE, whole * (end - clock() - self.seconds * _RELAXING_SHARE))
+            return Anytime(seconds).most_probable(relaxed, limits)
+
+        found = MarginalSearch(model, positions, weigh)
+        found.relax(_SUMMED_BITS[0], best)
         with until(end), suppress(TooExpensive):
             for bits in _SUMMED_BITS[1:]:
                 if not found.optimal:
-                    found.relax(bits, partial(share.most_probable, limits=limits))
+                    found.relax(bits, best)
             if not found.optimal:
                 found.consider_likeliest(Truncated(2 * _FIRST_TAU, passes=TUNING.few_passes).infer(model, limits))
             found.polish(itertools.count(), _POLISHING_TAU, limits)

@@ -9,6 +9,10 @@ from oracle import Oracle, largest_error, random_tree
 from scipy.stats import chisquare
 
 import factoralg as fa
+from factoralg.algebra.model import lowered
+from factoralg.engines.local.fusion import Fusion
+from factoralg.methods.truncated.state_search import wandering
+from factoralg.runtime.limits import Limits
 from factoralg.testing import models
 
 any_models = st.one_of(models(), models(zeros=True), models(scale=1e-8), models(zeros=True, scale=1e8))
@@ -150,3 +154,18 @@ def test_gibbs_says_whether_it_converged():
     for stuck in (fa.families.spin_glass(16, coupling=(-5, 5)), fa.Model([fa.Factor(("a", "b"), [1, 0, 0, 99])])):
         with pytest.warns(fa.ConvergenceWarning):
             assert not fa.infer(stuck, method=method).converged
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_wandering_passes_cross_the_gates_that_stop_single_moves(seed):
+    """Each finding is the OR of three causes, through a gate of its own, and is observed."""
+    rng, either = np.random.default_rng(seed), np.eye(2)[[[0, 1], [1, 1]]]
+    factors = [fa.Factor([v], [1, rng.uniform(0.01, 0.3)]) for v in range(40)]
+    for gate in range(40, 100):
+        a, b, c = rng.choice(40, 3, False).tolist()
+        factors += [fa.Factor([a, b, gate], either), fa.Factor([gate, c], [[0, 1], [1, 1]])]
+    model = fa.Model(factors)
+    core, best = lowered(model).core, fa.most_probable(model).log_weight
+    fusion = Fusion(core, np.ones(100, np.int64), Limits.of())
+    found = core.log_weight(np.array(list(itertools.islice(wandering(fusion, Limits.of()), 200))))
+    assert fa.plan(model).width > 12 and found.max() == pytest.approx(best)

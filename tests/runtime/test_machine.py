@@ -9,6 +9,7 @@ import pytest
 
 import factoralg as fa
 from factoralg.runtime.jit import Kernel, tight
+from factoralg.runtime.progress import Compilation
 
 
 def python(program, **environment):
@@ -124,3 +125,13 @@ def test_a_full_disk_and_an_early_interrupt_give_one_message(tmp_path):
     (tmp_path / "typer.py").write_text("raise KeyboardInterrupt")
     done = command("infer", path, cwd=tmp_path)
     assert (done.returncode, done.stderr) == (130, "Error: Interrupted.\n")
+
+
+def test_a_long_compilation_is_announced_once(monkeypatch, capsys):
+    monkeypatch.setattr(Compilation, "seconds", 0.0)
+    monkeypatch.setattr(Compilation, "announced", False)
+    notices = []
+    for seconds in (0.5, 3, 3):
+        Compilation.add(seconds)
+        notices.append(capsys.readouterr().err.count("factoralg precompile"))
+    assert notices == [0, 1, 0]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import math
+from collections.abc import Iterator
 from contextlib import suppress
 
 import numpy as np
@@ -22,7 +23,7 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
+from factoralg.runtime.progress import clock, report
 
 # Proposals for each state in the first anneal. Later ones get up to this multiple, in case short ones fail.
 _FIRST_SWEEPS, _MOST_GROWTH = 60, 40
@@ -78,11 +79,11 @@ class Fusion:
         if len(own := own[own > 1e-9]):
             self._scales = np.append(self._scales, np.quantile(own, [0.5, 0.2]))
 
-    def search(self) -> None:
-        """Goes on until the deadline."""
-        current, idle, rng = self.state, 0, self._rng
+    def search(self, proposals: Iterator[Array]) -> None:
+        """Goes on until the deadline. While the `proposals` last, half the time goes to fusing them."""
+        current, idle, rng, owed = self.state, 0, self._rng, 0.0
         for turn in itertools.count():
-            scale = self._scales[turn % len(self._scales)]
+            scale, began = self._scales[turn % len(self._scales)], clock()
             sweeps = _FIRST_SWEEPS * min(1 + turn / 4, _MOST_GROWTH) * self.core.unary_count / len(current)
             start = self._without_penalties(scale) if turn % 5 == 3 else None
             betas = np.geomspace(rng.uniform(0.4, 2.5), 12, int(sweeps)) / scale
@@ -92,7 +93,14 @@ class Fusion:
             gained = self._soft.log_weight(better) > self._soft.log_weight(current) + 1e-9
             current, idle = better, 0 if gained or idle > _PATIENCE else idle + 1
             if gained or idle == _PATIENCE:
-                self.state = max(self._fused(self.state, current), self.state, key=self.core.log_weight)
+                self._keep(current)
+            moment = owed + 2 * clock() - began
+            while clock() < moment and (proposal := next(proposals, None)) is not None:
+                self._keep(proposal)
+            owed = min(moment - clock(), 0)
+
+    def _keep(self, other: Array) -> None:
+        self.state = max(self._fused(self.state, other), self.state, key=self.core.log_weight)
 
     def _annealed(self, state: Array, betas: Array) -> Array:
         shape, logs, state = self.core.shape, self._soft.logs, state.astype(np.int64)

@@ -72,6 +72,10 @@ class MarginalSearch:
         self._state, self.log_weight = np.zeros(len(self._chosen), np.int64), -math.inf
         self.upper, self.optimal = ceiling(self._core) + rounding_margin(self._core), False
 
+    @property
+    def chosen_count(self) -> int:
+        return int(self._chosen.sum())
+
     def _labels(self, state: Array) -> dict[Name, Any]:
         source, indices = lowered(self._model), self._core.source_state(state)
         return BriefDict((source.variables[i], source.labels_at(i)[indices[i]]) for i in self._positions)

@@ -3,18 +3,22 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Iterator
+from contextlib import suppress
 
 import numpy as np
 
 from factoralg.engines.contraction.runner import best_of
+from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import annealed, best_in_block, repaired, spans
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
 from factoralg.engines.truncation.tape import GREEDY_FIRST, INDEPENDENT
 from factoralg.engines.truncation.weighing import log_weights
-from factoralg.errors import ImpossibleEvidence
+from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.methods.truncated.recentring import Recentring
+from factoralg.methods.truncated.tuning import TUNING
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin, valid_beliefs
 from factoralg.network.shape import scaled
@@ -40,19 +44,28 @@ class StateSearch:
 
     def decode(self) -> None:
         """Consider the best few of the states drawn from the last pass."""
-        states = self.run.truncation.draw(min(self.run.truncation.batch_size, 1024), self._rng, GREEDY_FIRST)[0]
-        for draw in {0, *np.argsort(-log_weights(self.core, states))[:3].tolist()}:
-            self.consider(states[:, draw])
+        for state in self.likely(min(self.run.truncation.batch_size, 1024)):
+            self.consider(state)
+
+    def likely(self, draws: int) -> list[Array]:
+        states = self.run.truncation.draw(draws, self._rng, GREEDY_FIRST)[0]
+        best = np.argsort(-log_weights(self.core, states))[:3].tolist()
+        return [states[:, draw].astype(np.int64) for draw in {0, *best}]
+
+    def passed(self, logs: Array, means: Array) -> Array:
+        """Runs a pass with this centre, and gives the means that it finds."""
+        run = self.run
+        if run.truncation.record(logs, means, run.form) == -math.inf:
+            raise ImpossibleEvidence
+        return run.means(valid_beliefs(self.core, np.nan_to_num(run.truncation.gradient(), posinf=1.0, neginf=0.0)))
 
     def cool(self, betas: list[float]) -> Array:
         """Passes at falling temperatures, each centred on the one before. Returns the last centre."""
-        run, means = self.run, self.run.start()
+        means = self.run.start()
         for beta in betas:
-            if run.truncation.record(scaled(self.core.logs, beta), means, run.form) == -math.inf:
-                raise ImpossibleEvidence
-            beliefs = valid_beliefs(self.core, np.nan_to_num(run.truncation.gradient(), posinf=1.0, neginf=0.0))
+            found = self.passed(scaled(self.core.logs, beta), means)
             self.decode()
-            means = 0.3 * means + 0.5 * run.means(beliefs) + 0.2 * self.centre(0.0)
+            means = 0.3 * means + 0.5 * found + 0.2 * self.centre(0.0)
         return means
 
     def centre(self, blur: float) -> Array:
@@ -121,6 +134,21 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
     if search.log_weight == -math.inf:
         search.consider(repaired(core, search.state))
     return search.state, upper
+
+
+def wandering(fusion: Fusion, limits: Limits) -> Iterator[Array]:
+    """Likely states of narrow passes under noisy weights. Unlike single moves, these cross hard constraints."""
+    core, rng = fusion.core, np.random.default_rng(0)
+    with suppress(TooExpensive):
+        search = StateSearch(Recentring(core, Truncation.of(core.shape, TUNING.wandering_tau, limits.memory)), limits)
+        means = search.run.start()
+        while True:
+            logs = core.logs.copy()
+            logs[: core.unary_count] += rng.gumbel(0, TUNING.wandering_noise, core.unary_count)
+            found = search.passed(scaled(logs, rng.choice(TUNING.wandering_betas)), means)
+            yield from search.likely(TUNING.wandering_draws)
+            search.state = fusion.state
+            means = (means + found) / 2 * (1 - TUNING.wandering_pull) + TUNING.wandering_pull * search.centre(0.2)
 
 
 def possible_states(core: Core, limits: Limits) -> Array:

@@ -73,6 +73,12 @@ class Tuning:
     few_passes: int = 6  # enough to recentre, for an answer that only has to be a start
     summed_bits: int = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
 
+    wandering_tau: int = 8  # many narrow passes find better states than a few wide ones
+    wandering_noise: float = 0.2  # in log weights: enough to make each pass cut other edges
+    wandering_betas: tuple[float, ...] = (1.0, 2.0, 3.0)  # colder passes only repeat the best state
+    wandering_draws: int = 64  # these take about as long as the pass
+    wandering_pull: float = 0.1  # with more weight on the best state, the centre never leaves it
+
     most_sites: float = 6.5  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
     least_rank: int = 5  # and so does a train of lower rank
     first_rank: int = 30  # up to here a pass costs little more than Python's overhead, so none starts lower
