@@ -6,6 +6,7 @@ import os
 import shutil
 from collections.abc import Iterable
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 
@@ -106,20 +107,18 @@ def write_lines(path: Path, lines: Iterable[str]) -> None:
     """The file is replaced only once all of it has been written. A pipe or a device is written into."""
     special = os.path.exists(path) and not os.path.isfile(path)
     target = Path(os.path.realpath(path))
-    draft = target.with_name(f".factoralg-{os.urandom(6).hex()}")
     try:
-        with OPENERS.get(path.suffix.lower(), open)(path if special else draft, "wt", encoding="utf-8") as file:
-            file.writelines(f"{line}\n" for line in lines)
-        if special:
-            return
-        if target.exists():
-            shutil.copymode(target, draft)
-        draft.replace(target)
+        # The draft has the final name, which gzip records.
+        with TemporaryDirectory(prefix=".factoralg-", dir=None if special else target.parent) as folder:
+            draft = path if special else Path(folder, target.name)
+            with OPENERS.get(path.suffix.lower(), open)(draft, "wt", encoding="utf-8") as file:
+                file.writelines(f"{line}\n" for line in lines)
+            if not special:
+                if target.exists():
+                    shutil.copymode(target, draft)
+                draft.replace(target)
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from error
-    finally:
-        if os.path.exists(draft):
-            draft.unlink()
 
 
 def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:

@@ -28,6 +28,7 @@ class Estimate:
     log_z_error: float = math.inf
     floor: float = -math.inf
     entry_error: float = 0.0  # how much more wrong than a marginal the belief about a coupling may be
+    one_sided: bool = False  # whether its errors were measured around one mode, and so hold only if it missed none
 
 
 def ceiling(core: Core) -> float:

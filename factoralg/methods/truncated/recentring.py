@@ -46,6 +46,7 @@ class Recentring:
         self._unbiased = self.form == SQUARES
         self._seen: list[Estimate] = []
         self._pool = ImportancePool(core, truncation)
+        self._first_cut = math.inf
         self._extra = 0  # passes' worth of work done elsewhere
 
     @property
@@ -62,9 +63,13 @@ class Recentring:
 
     @property
     def is_plain(self) -> bool:
-        """Whether the answer is sharp, and where a pass that favoured no state had already put it."""
-        unbiased = self._unbiased and self._distance(self._seen[0], self.best) < TUNING.rough
-        return unbiased and self.best.error < TUNING.rough
+        """Whether the answer is sharp, and where a pass that favoured no state and cut little had already put it."""
+        return max(self._drift, self.best.error) < TUNING.rough and self._first_cut < TUNING.plain_cut
+
+    @property
+    def _drift(self) -> float:
+        """How far the answer is from that of a pass that favoured no state."""
+        return self._distance(self._seen[0], self.best) if self._unbiased else 1.0
 
     def solve(self) -> Estimate:
         self.recentre(self.start(), checked=True)
@@ -72,7 +77,8 @@ class Recentring:
             self._sample()
         # Where an edge of the model is cut, its own correlation is lost to first order.
         error, cut, pool = TUNING.own_doubt * self.best.error, math.sqrt(self.truncation.discarded.max()), self._pool
-        best = replace(self.best, error=error, entry_error=cut)
+        one_sided = self._drift > TUNING.mode_drift or self._first_cut > TUNING.mode_drift
+        best = replace(self.best, error=error, entry_error=cut, one_sided=one_sided)
         if not pool.worth and not self.is_plain and self.left > 0:
             self._draw(self._centre)
         if pool.worth < TUNING.few_draws:
@@ -109,6 +115,8 @@ class Recentring:
         for done in range(most or self._centring.passes):
             self._centre = means
             found = self._finish(self.truncation.record(self.core.logs, means, self.form))
+            if len(self._seen) == 1:
+                self._first_cut = self._discarded_error()
             change = self._distance(found, last) if last else 1.0
             drift = abs(found.log_z - last.log_z) if last else math.inf
             self.best = last = self._judged(found, change, change + self._discarded_error(), drift)

@@ -90,6 +90,10 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
         log_z_error = min(first.log_z_error, log_z_error)
     # Annealing errs low when it misses a mode, so far below ours it needs to be sure.
     sound = second.log_z_error < TUNING.sound_log_z or gap > second.log_z_error
+    if first.one_sided:  # a missed mode may hide in the noise
+        error = max(error, min(float(gaps.max()), TUNING.confirming_gap) * TUNING.hidden_share)
+        unseen = min(max(abs(gap), second.log_z_error * TUNING.hidden_share), TUNING.sound_log_z)
+        log_z_error = max(log_z_error, unseen * TUNING.hidden_share)
     found = replace(first, error=error, log_z_error=log_z_error)
     # Gaps that the noise does not explain are our own error, if we cannot claim to be nearer than that.
     beaten = refuted or ((noisier or gaps.max() > second.error) and first.error > gaps.max())
@@ -99,7 +103,7 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
         )
     if sound and second.log_z_error < log_z_error:
         found = replace(found, log_z=second.log_z, log_z_error=second.log_z_error)
-    kept = found.beliefs is first.beliefs and not refuted
+    kept = found.beliefs is first.beliefs and not refuted and not first.one_sided
     confirmed = kept and error < min(second.error, TUNING.hopeless_error) and gaps.max() < TUNING.confirming_gap
     good = confirmed or (found.error < TUNING.good_error and found.log_z_error < TUNING.good_log_z)
     return found, good or second.log_z_error > TUNING.hopeless_log_z

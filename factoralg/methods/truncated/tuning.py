@@ -39,6 +39,7 @@ class Tuning:
     cross_gap: float = 5e-3  # two projections that differ by more do not confirm each other
     cross_doubt: float = 2.0  # their errors are alike in kind, so the gap understates them
 
+    plain_cut: float = 0.01  # a first pass that discards more can land in one mode, although it favoured none
     mode_reserve: int = 18  # a run from the rival, and a short one in each part
     mode_passes: int = 3
     mode_drift: float = 0.05  # a run that stayed this near its first, unbiased pass was not drawn into a mode
@@ -103,6 +104,7 @@ class Tuning:
     good_error: float = 0.02  # a larger population would gain little on this error
     good_log_z: float = 0.1  # together with this one of log Z
     confirming_gap: float = 0.1  # a population that is further off, even by noise, cannot rule out a missed mode
+    hidden_share: float = 1 / 3  # of a gap that noise explains, this much may still be a missed mode
     outlier: float = 5.0  # standard errors that one of thousands of marginals does not reach by chance
     excess_variance: float = 4.0  # nor all of them together this multiple of their variance, though they move as one
     sound_log_z: float = 0.6  # populations that agree on log Z within this have found the same modes

@@ -1,0 +1,40 @@
+site_name: factoralg
+strict: true
+exclude_docs: public.py
+validation:
+  omitted_files: warn
+  anchors: warn
+nav:
+  - Start: index.md
+  - tutorial.md
+  - Manual:
+      - models.md
+      - questions.md
+      - methods.md
+      - truncation.md
+      - errors.md
+      - bounds.md
+      - states.md
+      - fitting.md
+      - files.md
+      - command.md
+      - speed.md
+      - thesis.md
+  - api.md
+  - architecture.md
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_root_toc_entry: false
+            show_source: false
+            extensions: [docs/public.py]
+            show_bases: false
+            show_signature_annotations: true
+            merge_init_into_class: true
+            show_if_no_docstring: true
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
+            filters: ["!^_", "!^(of|estimated|summary|flat|beliefs)$"]
