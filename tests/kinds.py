@@ -124,6 +124,30 @@ def small_world(rng):
     )
 
 
+def cardinality(rng):
+    chosen = fa.variables(22)
+    return fa.Model.from_energy(3 * (sum(chosen) - 6) ** 2 + sum(rng.normal() * one for one in chosen))
+
+
+def joined_cliques(rng):
+    edges = np.concatenate([*(complete(14) + 14 * k for k in range(5)), random_graph(rng, 70, 14)])
+    return spins(rng, np.unique(edges, axis=0), rng.uniform(0.15, 0.5), 0.05)
+
+
+def constraints(rng):
+    cards, factors = rng.integers(2, 7, 26), []
+    planted = rng.integers(cards)
+    for edge in random_graph(rng, 26, 70):
+        allowed = 1.0 * (rng.random(cards[edge]) > 0.3)
+        allowed[tuple(planted[edge])] = 1
+        factors.append(fa.Factor(edge.tolist(), allowed))
+    return fa.Model(factors)
+
+
+def potts_glass(rng):
+    return pairwise(random_graph(rng, 30, 62), rng.normal(0, 1.5, (62, 4, 4)), rng.normal(0, 0.2, (30, 4)))
+
+
 def sometimes(rng, value):
     return value * rng.integers(2)
 
@@ -146,6 +170,8 @@ TUNED_ON = {
     "diagnosis": diagnosis,
     "dense Potts": lambda rng: potts(complete(12), 3, rng.uniform(0.2, 0.6), 0.1, rng),
     "assignments": assignments,
+    "cardinality penalty": cardinality,
+    "joined cliques": joined_cliques,
     "parity checks": parity_checks,
     "clock": clock,
     "matchings": matchings,
@@ -158,6 +184,8 @@ KEPT_BACK = {
     "layered network": noisy_network,
     "Blume-Capel": blume_capel,
     "plaquettes": plaquettes,
+    "random constraints": constraints,
+    "Potts glass": potts_glass,
     "small world": small_world,
     "antiferromagnetic Potts": lambda rng: potts(lattice(4, 3, 3, periodic=True), 3, -rng.uniform(0.7, 2), 0.2, rng),
     "maximum cut": lambda rng: spins(rng, random_graph(rng, 50, 170), -rng.uniform(0.5, 1.5), 0.1),
