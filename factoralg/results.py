@@ -6,6 +6,7 @@ import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice
+from operator import getitem
 from typing import Any
 
 import numpy as np
@@ -367,9 +368,7 @@ class MostProbable:
     def of(model: Model, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
         """From a state of the core. The bound, found on `core`, is None where the state is known to be the best."""
         indices = lowered(model).core.source_state(state)
-        labels = BriefDict(
-            (name, lowered(model).labels_at(i)[k]) for i, (name, k) in enumerate(zip(model.variables, indices.tolist()))
-        )
+        labels = BriefDict(zip(model.variables, map(getitem, lowered(model).all_labels, indices.tolist())))
         log_weight = float(lowered(model).log_weights(indices))
         energy = -log_weight
         if lowered(model).is_energy and (polynomial := lowered(model).polynomial) is not None:

@@ -111,6 +111,10 @@ class Lowered:
     def labels_at(self, position: int) -> Sequence[Any]:
         return self.labels.get(self.variables[position]) or range(self.cards[position])
 
+    @cached
+    def all_labels(self) -> list[Sequence[Any]]:
+        return [self.labels.get(name) or range(card) for name, card in zip(self.variables, self.cards.tolist())]
+
     def _term_tables(self, *, exact: bool) -> tuple[Shape, Array]:
         assert self.polynomial is not None
         self.require_fit(Limits.whole())

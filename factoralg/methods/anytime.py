@@ -14,7 +14,7 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import tamed
-from factoralg.errors import TooExpensive, require_range
+from factoralg.errors import TooExpensive
 from factoralg.methods.exact import ranked_states
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.glance import Glance
@@ -43,6 +43,8 @@ _SMALL_LINKS, _COMPILING = 2000, 2
 _SUMMED_BITS = 5, 9
 # Each of those gets this share of the time. The rest goes to exact neighbourhoods, of a width that takes milliseconds.
 _RELAXING_SHARE, _POLISHING_TAU = 0.2, 19
+# However long it takes to prepare the model, no more than this share of the time is charged for it.
+_PREPARING_SHARE = 0.75
 # A wider run is believed unless it states this many times the error of a narrower one.
 _TRUST = 3
 
@@ -50,9 +52,15 @@ _TRUST = 3
 @dataclass(frozen=True)
 class Anytime:
     seconds: float
+    spent: float = 0.0  # of the seconds that were allowed, those that went into preparing the model
 
-    def __post_init__(self) -> None:
-        require_range("seconds", self.seconds, 1e-9)
+    def after(self, spent: float) -> Anytime:
+        spent = min(spent, self.seconds * _PREPARING_SHARE)
+        return Anytime(self.seconds - spent, spent)
+
+    def pinned(self, model: Model) -> Anytime:
+        """Later calls find the model prepared."""
+        return Anytime(self.seconds + self.spent)
 
     def shared(self, count: int) -> Anytime:
         return Anytime(self.seconds / count)
@@ -92,8 +100,7 @@ class Anytime:
                     moment = min(end, clock() + self.seconds * share)
                 best = self._improve(model, limits, ask, better, moment, best)
             if not best.optimal and clock() < end:
-                source = lowered(model)
-                indices = np.array([source.labels_at(i).index(label) for i, label in enumerate(best.state.values())])
+                indices = np.array([own.index(at) for own, at in zip(lowered(model).all_labels, best.state.values())])
                 fusion = Fusion(tamed(core), core.own_state(indices), limits)
                 try:
                     fusion.search(wandering(fusion, limits) if core.has_zeros.any() else iter(()))

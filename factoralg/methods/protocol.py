@@ -9,7 +9,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import Runner
-from factoralg.errors import ConvergenceWarning, InvalidInput, warn
+from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
 from factoralg.methods.anytime import Anytime
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.truncated.method import Truncated
@@ -60,6 +60,9 @@ class Method(Protocol):
     def improved(self, model: Model, limits: Limits, ask: Callable[[Any], Any]) -> Any:
         """For a method that tries others in turn: the answer of theirs that has the least `error`."""
 
+    def after(self, spent: float) -> Method:
+        """For a method with a time limit, once so many seconds have gone into preparing the model."""
+
     def shared(self, count: int) -> Method:
         """For one of `count` runs that share its budget."""
 
@@ -77,6 +80,8 @@ _QUESTIONS = {
 def resolve(tau: int | None, seconds: float | None, method: Any) -> Method:
     if sum(option is not None for option in (tau, seconds, method)) > 1:
         raise InvalidInput("tau=, seconds= and method= exclude one another: pass only one.")
+    if seconds is not None:
+        require_range("seconds", seconds, 1e-9)
     if method is None:
         method = Truncated(tau) if tau is not None else Exact() if seconds is None else Anytime(seconds)
     if isinstance(method, type) or not any(hasattr(method, name) for name in _QUESTIONS):

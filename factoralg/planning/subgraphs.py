@@ -7,6 +7,10 @@ import numpy as np
 from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
+from factoralg.runtime.progress import report
+
+# Variables between looks at the clock, which is a few milliseconds' worth.
+_REPORTED = 1024
 
 
 def narrow_block(graph: Graph, order: Array, tau: int, noise: Array | None = None) -> Array:
@@ -20,7 +24,9 @@ def narrow_block(graph: Graph, order: Array, tau: int, noise: Array | None = Non
     seen: Counter[int] = Counter()
     priority = seen if noise is None else noise.tolist()
     block = []
-    for v in order.tolist():
+    for done, v in enumerate(order.tolist(), 1):
+        if not done % _REPORTED:
+            report("Choosing a block", done / len(order))
         received = waiting.pop(v, [])
         if position.pop(v, None) is not None:
             block.append(v)

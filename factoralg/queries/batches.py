@@ -166,5 +166,5 @@ class _Batch:
         with suppress(ImpossibleEvidence):
             part, strategy, constant = self._part(row)
             runner = self._method.runner_of(strategy, Limits(self._limits.memory // self._limits.threads, 1))
-            log_z, beliefs = runner.beliefs(part.logs)
+            log_z, beliefs = runner.first_beliefs(part.logs, len(part.variables))
             log_zs[row], flat[row] = log_z + constant, self._core.state_marginals(part.state_marginals(beliefs))

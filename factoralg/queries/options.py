@@ -14,6 +14,7 @@ from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import Method, inferred, resolve
 from factoralg.results import Inference
 from factoralg.runtime.limits import Limits, Memory
+from factoralg.runtime.progress import clock
 
 Answer = TypeVar("Answer")
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -69,10 +70,11 @@ class Question:
         threads: int | None = None,
     ) -> Question:
         require_model(model)
-        method, limits = resolve(tau, seconds, method), Limits.of(memory, threads)
+        method, limits, began = resolve(tau, seconds, method), Limits.of(memory, threads), clock()
         if getattr(method, "needs_tables", True):
             lowered(model).require_fit(limits)
-        return Question(model.condition(evidence), method, limits)
+        model = model.condition(evidence)
+        return Question(model, method.after(clock() - began) if hasattr(method, "after") else method, limits)
 
     def infer(self, model: Model | None = None) -> Inference:
         return inferred(self.method, model or self.model, self.limits)

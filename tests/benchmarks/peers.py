@@ -46,6 +46,29 @@ class EinsumWithTorch:
         return log_z.item() + beta * sum(logs.max() for logs in self.logs), np.array(marginals)
 
 
+class EinsumWithJax(EinsumWithTorch):
+    """The same contraction under jit. Its first call compiles."""
+
+    def first(self):
+        import jax
+
+        jax.config.update("jax_enable_x64", True)
+        equation = ",".join("".join(map(self.einsum.get_symbol, scope)) for scope in self.scopes) + "->"
+        expression = self.einsum.contract_expression(equation, *(table.shape for table in self.logs))
+        count, pairs = sum(len(scope) == 1 for scope in self.scopes), [logs for logs in self.logs if logs.ndim == 2]
+        self.tables = np.array(self.logs[:count]), np.array(pairs)
+
+        def log_z(singles, pairs):
+            return jax.numpy.log(expression(*jax.numpy.exp(singles), *jax.numpy.exp(pairs - 1), backend="jax"))
+
+        self.both = jax.jit(jax.value_and_grad(log_z))
+        return self.again(1)
+
+    def again(self, beta):
+        log_z, marginals = self.both(*(beta * table for table in self.tables))
+        return float(log_z) + len(self.tables[1]), np.array(marginals)[:, 1]
+
+
 def quadratic_model(terms):
     import dimod
 

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import numpy as np
 from models import terms
-from peers import DWave, EinsumWithTorch, Ours, quadratic_model
+from peers import DWave, EinsumWithJax, EinsumWithTorch, Ours, quadratic_model
 from report import fastest, header, main, row, timed
 
 import factoralg as fa
@@ -72,6 +72,17 @@ def exact():
             round(ours[2]),
             round(theirs[2]),
         )
+
+
+def jitted():
+    """repeated calls, beside opt_einsum with JAX's autodiff and jit"""
+    header("Model", "Repeated, s", "Times faster", "Peer's first call, s")
+    for name in ("grid16", "grid20"):
+        ours, theirs = Ours(terms(name)), EinsumWithJax(terms(name))
+        (log_z, marginals), (compiling, answer) = ours.first(), timed(theirs.first)
+        assert np.isclose(log_z, answer[0], rtol=1e-10) and np.allclose(marginals, answer[1], atol=1e-8)
+        seconds = fastest(lambda: ours.again(0.9))
+        row(name, seconds, fastest(lambda: theirs.again(0.9)) / seconds, compiling)
 
 
 def scaling():
@@ -256,4 +267,17 @@ def rankings():
 
 
 if __name__ == "__main__":
-    main(exact, scaling, memory, iterative, truncated, command, competition, parallel, deadlines, predictions, rankings)
+    main(
+        exact,
+        jitted,
+        scaling,
+        memory,
+        iterative,
+        truncated,
+        command,
+        competition,
+        parallel,
+        deadlines,
+        predictions,
+        rankings,
+    )

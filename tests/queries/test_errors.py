@@ -23,6 +23,17 @@ def test_no_miss_is_understated_threefold(kind):
     assert abs(result.log_z - truth.log_z) < 3 * result.log_z_error < 3
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed"),
+    [("cardinality penalty", 0), ("cardinality penalty", 1), ("joined cliques", 0), ("joined cliques", 1)],
+)
+def test_a_sharp_answer_from_one_mode_is_not_believed(kind, seed):
+    model = KINDS[kind](np.random.default_rng(seed))
+    result, truth = fa.infer(model, tau=8), fa.infer(model)
+    assert largest_error(result, truth) < min(5 * result.error, 0.1)
+    assert abs(result.log_z - truth.log_z) < 5 * result.log_z_error
+
+
 def test_an_ordered_potts_model_keeps_its_symmetry_and_all_its_modes():
     edges = lattice(16, 16)
     result = fa.infer(potts(edges, 4, 1.8), tau=8)

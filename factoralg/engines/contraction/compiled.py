@@ -31,6 +31,7 @@ LOW, HIGH, SHIFT = range(3)
 
 class CompiledExecutor:
     semirings = LINEAR, LOG
+    wanted = 0  # the factors after so many need no gradient
 
     def __init__(self, program: Program, arena: Array, limits: Limits) -> None:
         self._program, self._arena, self._limits = program, arena, limits
@@ -48,15 +49,17 @@ class CompiledExecutor:
         return float(scale)
 
     def run(self, low: int, high: int) -> None:
-        if not _run.compiled(self._code, low, high, *self._layout, *self._program.axes, *self._workspace):
+        if not _run.compiled(self._code, low, high, self.wanted, *self._layout, *self._program.axes, *self._workspace):
             raise RangeLost
 
     def run_heavy(self, index: int) -> None:
         row, linear = self._program.operations[index].tolist(), self._semiring == LINEAR
         if linear and not before_step.compiled(index, *self._layout):
             raise RangeLost
-        for x, y, out, *columns in (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist():
-            self._share(row[STEP], row[x], row[y], row[out], tuple(columns))
+        children = self._program.tree.children
+        for child, (x, y, out, *columns) in zip(children[row[STEP]], (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist()):
+            if not (row[DOWN] and self.wanted <= child <= len(children)):
+                self._share(row[STEP], row[x], row[y], row[out], tuple(columns))
         if linear and not after_step.compiled(index, *self._layout, *self._program.axes):
             raise RangeLost
 
@@ -197,6 +200,7 @@ def _run(
     semiring: int,
     low: int,
     high: int,
+    wanted: int,
     operations: Array,
     children: Array,
     sizes: Array,
@@ -213,6 +217,8 @@ def _run(
             return False
         step, down = operations[index, STEP], operations[index, DOWN]
         for side in range(1 + down):
+            if down and wanted <= children[step, side] <= len(children):
+                continue
             way = down + side
             columns = (WAYS[way, 3], WAYS[way, 4], WAYS[way, 5])
             xs, ys = arena[operations[index, WAYS[way, 0]] :], arena[operations[index, WAYS[way, 1]] :]

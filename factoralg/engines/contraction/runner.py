@@ -62,6 +62,13 @@ class Runner:
             raise ImpossibleEvidence
         return total, beliefs
 
+    def first_beliefs(self, logs: Array, factors: int) -> tuple[float, Array]:
+        """log Z, which may be -inf, and the beliefs about the first `factors` factors, for less work than all take."""
+        if self.plan.slices == 1 and type(self) is Runner:
+            return self._attempt(True, LINEAR, _Run.beliefs, logs, True, factors)
+        total, beliefs = self.slice_beliefs(logs, LINEAR, range(self.plan.slices))
+        return total, beliefs[: self.plan.strategy.shape.offsets[factors]]
+
     def many_beliefs(self, rows: Variants | Array, factors: int) -> tuple[Array, Array]:
         """For each variant or row of logs, log Z and the beliefs about its first `factors` factors."""
         shape = self.plan.strategy.shape
@@ -72,8 +79,7 @@ class Runner:
 
         def work(runner: Runner, row: int) -> None:
             report("Rows", row / len(variants))
-            totals[row], found = runner.slice_beliefs(variants.logs_of(row), LINEAR, range(self.plan.slices))
-            beliefs[row] = found[: beliefs.shape[1]]
+            totals[row], beliefs[row] = runner.first_beliefs(variants.logs_of(row), factors)
 
         left = np.flatnonzero(np.isnan(totals)).tolist()
         self._choose(len(left))
@@ -225,16 +231,16 @@ class _Run:
         self.arena[place] = 1 / root if semiring == LINEAR else 0.0
         return scale + self.executor.shift() + (math.log(root) if semiring == LINEAR else root)
 
-    def beliefs(self, semiring: Floats, logs: Array, linear: bool) -> tuple[float, Array]:
-        total = self.up(semiring, logs)
+    def beliefs(self, semiring: Floats, logs: Array, linear: bool, factors: int | None = None) -> tuple[float, Array]:
+        offsets = self.program.tree.shape.offsets[: None if factors is None else factors + 1]
+        total, count, self.executor.wanted = self.up(semiring, logs), offsets[-1], len(offsets) - 1
         if total == -math.inf:
-            return total, np.zeros(len(logs))
+            return total, np.zeros(count)
         for _, low, high in self.program.phases[1:]:
             self._advance(low, high)
-        count, offsets = self.program.inputs, self.program.tree.shape.offsets
-        tables, gradients = self.arena[:count], self.arena[count : 2 * count]
+        tables, gradients = self.arena[:count], self.arena[self.program.inputs :][:count]
         if semiring == LINEAR:
-            if not gradients.max() < np.inf:
+            if not gradients.max(initial=0) < np.inf:
                 raise RangeLost
             weights = tables * gradients
             return total, weights / spread(reduce_runs(np.add, weights, offsets), offsets)

@@ -23,7 +23,7 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import clock, report
+from factoralg.runtime.progress import clock, remaining, report
 
 # Proposals for each state in the first anneal. Later ones get up to this multiple, in case short ones fail.
 _FIRST_SWEEPS, _MOST_GROWTH = 60, 40
@@ -31,6 +31,8 @@ _FIRST_SWEEPS, _MOST_GROWTH = 60, 40
 _STRETCH = 500_000
 # Blocks of this width take about as long to solve as to set up.
 _BLOCK_TAU = 11
+# Seconds for each variable of a block, during which its solution cannot be stopped.
+_SOLVING = 1.5e-5
 # After this many anneals without a gain the search starts afresh, and fuses what it finds with its best.
 _PATIENCE = 25
 
@@ -153,6 +155,8 @@ class Fusion:
             if elimination.width <= _BLOCK_TAU:
                 break
             differ = differ[narrow_block(graph, order, _BLOCK_TAU, self._rng.random(len(order)))]
+        if _SOLVING * len(differ) > remaining():
+            return state
         slots, entries, choices = part.incidence
         moves = ((other - state)[shape.members] * shape.strides)[free][slots] * choices
         places = spread(shape.entries_at(state)[factors], part.offsets) + np.bincount(entries, moves).astype(np.int64)
