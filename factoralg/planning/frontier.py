@@ -80,12 +80,16 @@ class Sweep:
     @cached
     def growth(self) -> float:
         """The most that an operation multiplies a site's entries by, before they are compressed again."""
-        cards, most = self.shape.cards.tolist(), 1.0
+        cards, most = [*self.shape.cards.tolist(), 1], 1.0  # an absent site has one state
         for operation in self.operations:
             sizes = [math.prod(cards[v] for v in set(slot) if v in operation.scope) for slot in operation.slots]
-            sizes = sizes or [1]
-            most = max(most, math.prod(sizes) / sizes[centre_of(sizes)], max(sizes) if len(sizes) > 2 else 1)
-        return most
+            centre = centre_of(sizes)
+            for i, (_, after) in enumerate(operation.slots):
+                # A bond carries the states of all the slots on its side that is away from the centre.
+                left = math.prod(sizes[:i] if i <= centre else sizes[i:])
+                right = math.prod(sizes[i + 1 :] if i >= centre else sizes[: i + 1])
+                most = max(most, left * right * cards[after])
+        return max(most / self.shape.cards.max(), 1.0)
 
     def rank(self, tau: int) -> int:
         """The largest for which a site has at most 2^tau entries, and scratch at most q² times that."""
@@ -106,15 +110,22 @@ def _groups(v: int, factors: list[int], scopes: list[Any], left: list[int], site
     """The factors that v completes, in groups with their variables. The first frees a site for v, if it can."""
     uses = Counter(u for factor in factors for u in scopes[factor])
     groups: list[tuple[set[int], list[int]]] = [({v}, [])]
+    freed = -1
     for u in (u for u in uses if u != v and uses[u] == left[u]):
         own = [factor for factor in factors if u in scopes[factor]]
         if len(scope := {w for factor in own for w in scopes[factor]}) <= _SITES + 1:
-            groups, factors = [(scope, own)], [factor for factor in factors if factor not in own]
+            groups, factors, freed = [(scope, own)], [factor for factor in factors if factor not in own], u
             break
-    freed = bool(groups[0][1])
+
+    def fits(scope: set[int]) -> bool:
+        """The site that v takes over holds two variables, so no bond may pass it: it must be the middle one."""
+        if len(scope) != _SITES + 1 or freed not in scope:
+            return len(scope) <= _SITES
+        return sorted(scope - {v}, key=sites.index)[1] == freed
+
     for factor in sorted(factors, key=lambda factor: -len(scopes[factor])):
-        for number, (scope, group) in enumerate(groups):
-            if len(scope.union(scopes[factor])) <= max(_SITES + (freed and not number), len(scope)) or not group:
+        for scope, group in groups:
+            if not group or scope.issuperset(scopes[factor]) or fits(scope.union(scopes[factor])):
                 scope.update(scopes[factor])
                 group.append(factor)
                 break
@@ -132,7 +143,8 @@ def _placed(sites: list[int], new: int, scope: set[int], group: list[int], left:
     if new >= 0:
         kept, freed = new if left[new] else -1, [i for i, (_, after) in enumerate(slots) if after < 0]
         if freed and kept >= 0:
-            slots[freed[0]] = (slots[freed[0]][0], new)
+            taken = places[1] - low if len(places) == _SITES and places[1] - low in freed else freed[0]
+            slots[taken] = (slots[taken][0], new)
         elif kept >= 0:
             # A variable that follows its neighbour goes on along the train, and one that starts a new line goes first.
             slots.insert(before.index(previous) + 1 if previous in scope else 0, (-1, new))

@@ -8,6 +8,7 @@ from oracle import Oracle, largest_error
 
 import factoralg as fa
 from factoralg import testing
+from factoralg.engines.truncation.train import Train
 
 RNG = np.random.default_rng(0)
 RAGGED = lattice(16, 16)[(lattice(16, 16) % 16 < 16 - lattice(16, 16) // 48).all(axis=1)]
@@ -64,3 +65,18 @@ def test_checkpoints_change_only_the_memory():
 def test_memory_just_below_the_exact_width():
     model = fa.families.spin_glass(16)
     assert fa.plan(model, tau=16).peak_bytes <= 4 * fa.plan(model).peak_bytes
+
+
+@pytest.mark.parametrize(
+    ("edges", "states"), [(lattice(7, 7, periodic=True), 2), (lattice(5, 5, periodic=True), 4), (lattice(4, 4, 3), 3)]
+)
+def test_a_steps_scratch_stays_within_q_squared_tables(edges, states, monkeypatch):
+    sizes, compress = [], Train._compress
+
+    def watched(train, made, step):
+        sizes.extend(site.size for site in made)
+        compress(train, made, step)
+
+    monkeypatch.setattr(Train, "_compress", watched)
+    fa.infer(potts(edges, states, 0.6, 0.5), method=fa.Truncated(8, projection="low-rank"))
+    assert 2**8 < max(sizes) <= states**2 * 2**8

@@ -115,7 +115,7 @@ def test_the_models_own_arrays_count_against_memory():
 
 
 @pytest.mark.parametrize(
-    "side, memory, fits", [(30, "1MB", True), (45, "6MB", False), (45, "9MB", True), (60, "12MB", False)]
+    "side, memory, fits", [(36, "4MB", True), (45, "6MB", False), (45, "9MB", True), (60, "12MB", False)]
 )
 def test_a_refusal_names_a_tau_only_if_one_fits(side, memory, fits):
     model = fa.families.spin_glass(side)

@@ -23,13 +23,11 @@ def test_no_miss_is_understated_threefold(kind):
     assert abs(result.log_z - truth.log_z) < 3 * result.log_z_error < 3
 
 
-@pytest.mark.parametrize(
-    ("kind", "seed"),
-    [("cardinality penalty", 0), ("cardinality penalty", 1), ("joined cliques", 0), ("joined cliques", 1)],
-)
-def test_a_sharp_answer_from_one_mode_is_not_believed(kind, seed):
+@pytest.mark.parametrize("kind", ["cardinality penalty", "joined cliques"])
+@pytest.mark.parametrize(("seed", "tau"), [(0, 8), (1, 8), (103, 12)])
+def test_a_sharp_answer_from_one_mode_is_not_believed(kind, seed, tau):
     model = KINDS[kind](np.random.default_rng(seed))
-    result, truth = fa.infer(model, tau=8), fa.infer(model)
+    result, truth = fa.infer(model, tau=tau), fa.infer(model)
     assert largest_error(result, truth) < min(5 * result.error, 0.1)
     assert abs(result.log_z - truth.log_z) < 5 * result.log_z_error
 

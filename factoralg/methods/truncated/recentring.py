@@ -86,7 +86,10 @@ class Recentring:
         noise = TUNING.draws_cover / math.sqrt(pool.worth)
         gap = abs(best.log_z - pool.log_z)
         log_z_error = gap + noise if gap > noise else min(best.log_z_error, gap + noise)
-        return replace(best, log_z_error=max(log_z_error, error), floor=pool.log_z - noise)
+        floor = pool.log_z - noise
+        # Weight that the draws found and the passes did not may lie in another mode.
+        unseen = one_sided * TUNING.hidden_share * -math.expm1(min(best.log_z - floor, 0))
+        return replace(best, error=max(error, unseen), log_z_error=max(log_z_error, error), floor=floor)
 
     def aim(self) -> None:
         """Leave on the tape the pass that is best to draw from."""

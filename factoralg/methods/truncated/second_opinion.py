@@ -72,10 +72,11 @@ def _all_modes(core: Core, found: Estimate, images: list[Array]) -> Estimate:
 def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tuple[Estimate, bool]:
     """The answer that the two support, and whether more replicas would be wasted."""
     count, gap = core.unary_count, second.log_z - first.log_z
-    if first.floor > second.log_z + min(second.log_z_error, TUNING.sound_log_z):  # annealing has missed weight
+    shortfall = first.floor - second.log_z
+    if shortfall > TUNING.sound_log_z or (shortfall > second.log_z_error and gap < 0):  # annealing has missed weight
         if first.error > TUNING.hopeless_error and second.log_z_error < TUNING.sound_log_z:  # or a rough floor is wrong
             first = replace(first, log_z_error=max(first.log_z_error, second.log_z_error - gap))
-        return first, first.error < TUNING.hopeless_error or first.floor > second.log_z + TUNING.hopeless_log_z
+        return first, first.error < TUNING.hopeless_error or shortfall > TUNING.hopeless_log_z
     gaps, noise = np.abs(first.beliefs - second.beliefs)[:count], noise[:count]
     noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
     # How far the gaps exceed the noise: at one state, or at all of them together.
