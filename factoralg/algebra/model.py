@@ -200,6 +200,13 @@ def table_model(
     return model_of(Lowered(variables, shape.cards, labels or {}, flat=(shape, values, is_log)))
 
 
+def network_model(network: Network) -> Model:
+    """For tables that a method has derived. Sums of log weights may lie past the limit on those that users give."""
+    made = table_model(network.shape, network.logs, True)
+    lowered(made).__dict__["network"] = Network(network.shape, network.logs)
+    return made
+
+
 def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Model:
     return model_of(lowered(model).with_findings(findings))
 

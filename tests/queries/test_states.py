@@ -169,3 +169,12 @@ def test_wandering_passes_cross_the_gates_that_stop_single_moves(seed):
     fusion = Fusion(core, np.ones(100, np.int64), Limits.of())
     found = core.log_weight(np.array(list(itertools.islice(wandering(fusion, Limits.of()), 200))))
     assert fa.plan(model).width > 12 and found.max() == pytest.approx(best)
+
+
+@pytest.mark.parametrize("options", [{"tau": 2}, {"tau": 3}, {"seconds": 1e-6}])
+def test_marginal_map_takes_penalties_that_add_up_past_the_limit_on_one(options):
+    rng, penalties = np.random.default_rng(0), np.array([[0, 0], [0, -1e100]])
+    pairs = [*itertools.combinations(range(5), 2)] * 2
+    model = fa.Model([fa.Factor.from_log(pair, rng.normal(size=(2, 2)) + penalties) for pair in pairs])
+    truth, found = Oracle(model), fa.most_probable(model, over=[0, 1, 2, 3], **options)
+    assert found.log_weight == pytest.approx(truth.log_z + math.log(truth.joint([0, 1, 2, 3]).max()))

@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, table_model
+from factoralg.algebra.model import Model, lowered, network_model
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.ranked_states import marginal_best
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.estimate import ceiling
-from factoralg.network.rounding import rounding_margin
+from factoralg.network.rounding import rounding_margin, weight_tolerance
 from factoralg.network.runs import log_sum, run_argmax
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.planning.elimination import Graph
@@ -26,6 +26,9 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
 from factoralg.text import BriefDict
+
+# More than the relative rounding of a log weight that was summed from tables.
+_ROUNDING = 1e-12
 
 
 def summed_out(core: Core, summed: Array, bits: float) -> tuple[Network, Array]:
@@ -100,7 +103,7 @@ class MarginalSearch:
         """Sum out what fits in 2^bits entries, and let `best` maximise over all the other variables."""
         network, kept = summed_out(self._core, ~self._chosen, bits)
         found, rest, state = (
-            best(table_model(network.shape, network.logs, True)),
+            best(network_model(network)),
             kept[~self._chosen[kept]],
             0 * self._state,
         )
@@ -108,7 +111,9 @@ class MarginalSearch:
         self.upper = min(self.upper, found.upper_bound + float(np.log(self._core.shape.cards[rest]).sum()))
         self.optimal |= found.optimal and not len(rest)
         state[kept] = list(found.state.values())
-        self.consider(state, found.log_weight - rounding_margin(network))
+        # The margin must not grow with a penalty that the state avoids.
+        margin = weight_tolerance(network, state[kept]) + _ROUNDING * abs(found.log_weight)
+        self.consider(state, found.log_weight - margin)
 
     def polish(self, rounds: Iterable[Any], tau: int, limits: Limits) -> None:
         """Solves for a neighbourhood of the chosen variables exactly, with the others held. Its size follows τ."""
@@ -121,7 +126,7 @@ class MarginalSearch:
             part = reduce(self._core, clamped(self._core.shape, self._state, held))
             free = np.flatnonzero(self._chosen[part.variables]).tolist()
             try:
-                found = marginal_best(table_model(part.shape, part.logs, True), free, Exact(), limits, tau)
+                found = marginal_best(network_model(part), free, Exact(), limits, tau)
             except TooExpensive:
                 size = max(1.0, size / 2)
                 continue
