@@ -1,10 +1,15 @@
-"""Segment one noisy image under a hidden Potts field whose smoothness is learned from that image alone."""
+"""Segment one noisy image under a hidden Potts field whose smoothness is learned from that image alone.
+
+Usage: python examples/segmentation.py [side]
+"""
+
+import sys
 
 import numpy as np
 
 import factoralg as fa
 
-SIDE, COUPLING, NOISE = 40, 0.95, 0.5
+SIDE, COUPLING, NOISE = int((sys.argv[1:] or [40])[0]), 0.95, 0.5
 rng, field = np.random.default_rng(0), fa.families.potts(SIDE, states=3, coupling=COUPLING)
 labels = np.asarray(fa.sample(field, 1, method=fa.PopulationAnnealing(32, temperatures=1000), rng=rng))[0]
 image = labels + rng.normal(0, NOISE, SIDE**2)

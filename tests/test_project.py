@@ -108,7 +108,8 @@ def test_the_short_examples():
 def test_an_example_that_restores_images_corrects_many_pixels(name):
     if name == "crf":
         pytest.importorskip("torch")
-    before, after = re.search(r"(\d+) before, (\d+) after", python(ROOT / f"examples/{name}.py")).groups()
+    output = python(ROOT / f"examples/{name}.py", *[14] * (name == "segmentation"))
+    before, after = re.search(r"(\d+) before, (\d+) after", output).groups()
     assert int(after) < int(before) * (0.5 if name == "denoise" else 0.6)
 
 
