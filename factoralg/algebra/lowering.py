@@ -111,7 +111,7 @@ class Lowered:
     def labels_at(self, position: int) -> Sequence[Any]:
         return self.labels.get(self.variables[position]) or range(self.cards[position])
 
-    @cached
+    @_shared
     def all_labels(self) -> list[Sequence[Any]]:
         return [self.labels.get(name) or range(card) for name, card in zip(self.variables, self.cards.tolist())]
 

@@ -200,11 +200,15 @@ def table_model(
     return model_of(Lowered(variables, shape.cards, labels or {}, flat=(shape, values, is_log)))
 
 
-def network_model(network: Network) -> Model:
-    """For tables that a method has derived. Sums of log weights may lie past the limit on those that users give."""
-    made = table_model(network.shape, network.logs, True)
-    lowered(made).__dict__["network"] = Network(network.shape, network.logs)
-    return made
+def network_model(
+    network: Network, names: Sequence[Name] | None = None, labels: dict | None = None, findings: dict | None = None
+) -> Model:
+    """Derived tables are not checked: sums of log weights may lie past the limit on those that users give."""
+    shape = network.shape
+    variables = tuple(range(len(shape.cards)) if names is None else names)
+    source = Lowered(variables, shape.cards, labels or {}, findings or {}, flat=(shape, network.logs, True))
+    source.__dict__["network"] = network
+    return model_of(source)
 
 
 def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Model:
@@ -213,11 +217,9 @@ def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Mode
 
 def with_network(model: Model, network: Network) -> Model:
     """The same variables and evidence, with other factors."""
-    old, flat = lowered(model), (network.shape, network.logs, True)
+    old = lowered(model)
     require_moderate(network.logs)
-    source = Lowered(old.variables, old.cards, old.labels, old.findings, flat=flat)
-    source.__dict__["network"] = network
-    return model_of(source)
+    return network_model(network, old.variables, old.labels, old.findings)
 
 
 def with_logs(model: Model, logs: Array) -> Model:
@@ -244,11 +246,9 @@ def needed_for(model: Model, positions: Sequence[int] | None) -> Model:
     part, cards = old.network.select(factors.nonzero()[0]), np.where(variables, old.cards, 1)
     network = Network(Shape(cards, part.shape.starts, part.shape.members), part.logs)
     findings = {i: weights for i, weights in old.findings.items() if variables[i]}
-    source = Lowered(old.variables, cards, old.labels, findings, flat=(network.shape, network.logs, True))
-    source.__dict__.update(
-        network=network, state_logs=old.state_logs[ranges(old.network.shape.state_starts[:-1], cards)]
-    )
-    return model_of(source)
+    made = network_model(network, old.variables, old.labels, findings)
+    lowered(made).__dict__["state_logs"] = old.state_logs[ranges(old.network.shape.state_starts[:-1], cards)]
+    return made
 
 
 def require_model(model: Any) -> Model:

@@ -105,18 +105,22 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:
     """The file is replaced only once all of it has been written. A pipe or a device is written into."""
-    special = os.path.exists(path) and not os.path.isfile(path)
+
+    def fill(place: Path) -> None:
+        with OPENERS.get(path.suffix.lower(), open)(place, "wt", encoding="utf-8") as file:
+            file.writelines(f"{line}\n" for line in lines)
+
     target = Path(os.path.realpath(path))
     try:
-        # The draft has the final name, which gzip records.
-        with TemporaryDirectory(prefix=".factoralg-", dir=None if special else target.parent) as folder:
-            draft = path if special else Path(folder, target.name)
-            with OPENERS.get(path.suffix.lower(), open)(draft, "wt", encoding="utf-8") as file:
-                file.writelines(f"{line}\n" for line in lines)
-            if not special:
-                if target.exists():
-                    shutil.copymode(target, draft)
-                draft.replace(target)
+        if os.path.exists(path) and not os.path.isfile(path):
+            fill(path)
+            return
+        with TemporaryDirectory(prefix=".factoralg-", dir=target.parent) as folder:
+            draft = Path(folder, target.name)  # the final name, which gzip records
+            fill(draft)
+            if target.exists():
+                shutil.copymode(target, draft)
+            draft.replace(target)
     except (OSError, UnicodeError) as error:
         raise InvalidInput(f"{path}: cannot be written: {getattr(error, 'strerror', None) or error}.") from error
 

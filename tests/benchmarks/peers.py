@@ -32,9 +32,12 @@ class EinsumWithTorch:
             self.logs.append(np.zeros((2,) * len(scope)))
             self.logs[-1][(1,) * len(scope)] = value
 
-    def first(self):
+    def planned(self):
         equation = ",".join("".join(map(self.einsum.get_symbol, scope)) for scope in self.scopes) + "->"
-        self.expression = self.einsum.contract_expression(equation, *(table.shape for table in self.logs))
+        return self.einsum.contract_expression(equation, *(table.shape for table in self.logs))
+
+    def first(self):
+        self.expression = self.planned()
         return self.again(1)
 
     def again(self, beta):
@@ -53,8 +56,7 @@ class EinsumWithJax(EinsumWithTorch):
         import jax
 
         jax.config.update("jax_enable_x64", True)
-        equation = ",".join("".join(map(self.einsum.get_symbol, scope)) for scope in self.scopes) + "->"
-        expression = self.einsum.contract_expression(equation, *(table.shape for table in self.logs))
+        expression = self.planned()
         count, pairs = sum(len(scope) == 1 for scope in self.scopes), [logs for logs in self.logs if logs.ndim == 2]
         self.tables = np.array(self.logs[:count]), np.array(pairs)
 

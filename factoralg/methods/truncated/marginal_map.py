@@ -126,7 +126,7 @@ class MarginalSearch:
             part = reduce(self._core, clamped(self._core.shape, self._state, held))
             free = np.flatnonzero(self._chosen[part.variables]).tolist()
             try:
-                found = marginal_best(network_model(part), free, Exact(), limits, tau)
+                found = marginal_best(network_model(Network(part.shape, part.logs)), free, Exact(), limits, tau)
             except TooExpensive:
                 size = max(1.0, size / 2)
                 continue
