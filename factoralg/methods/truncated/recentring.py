@@ -188,11 +188,15 @@ class Recentring:
         self.form, self.best = SQUARES, first
         return False
 
-    def _finish(self, log_z: float, rate: float = 0.0) -> Estimate:
+    def outcome(self, log_z: float, rate: float = 0.0) -> Estimate:
+        """Of the pass that has just found this log Z."""
         if log_z == -math.inf:
             raise ImpossibleEvidence
         gradient = np.nan_to_num(self.truncation.gradient(rate), nan=0.0, posinf=1.0, neginf=0.0)
-        self._seen.append(Estimate(log_z, valid_beliefs(self.core, gradient)))
+        return Estimate(log_z, valid_beliefs(self.core, gradient))
+
+    def _finish(self, log_z: float, rate: float = 0.0) -> Estimate:
+        self._seen.append(self.outcome(log_z, rate))
         return self._seen[-1]
 
     def _distance(self, first: Estimate, second: Estimate) -> float:

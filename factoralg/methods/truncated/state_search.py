@@ -20,7 +20,7 @@ from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.methods.truncated.recentring import Recentring
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.network.core import Core, clamped, reduce
-from factoralg.network.rounding import rounding_margin, valid_beliefs
+from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
 from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
@@ -55,9 +55,7 @@ class StateSearch:
     def passed(self, logs: Array, means: Array) -> Array:
         """Runs a pass with this centre, and gives the means that it finds."""
         run = self.run
-        if run.truncation.record(logs, means, run.form) == -math.inf:
-            raise ImpossibleEvidence
-        return run.means(valid_beliefs(self.core, np.nan_to_num(run.truncation.gradient(), posinf=1.0, neginf=0.0)))
+        return run.means(run.outcome(run.truncation.record(logs, means, run.form)).beliefs)
 
     def cool(self, betas: list[float]) -> Array:
         """Passes at falling temperatures, each centred on the one before. Returns the last centre."""
