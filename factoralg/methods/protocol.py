@@ -17,7 +17,7 @@ from factoralg.methods.variational.mean_field import MeanField
 from factoralg.methods.variational.tree_reweighted import TreeReweighted
 from factoralg.network.rounding import rounding_margin
 from factoralg.planning.plan import Plan
-from factoralg.results import EXACT, LOWER_BOUND, UPPER_BOUND, Bounds, Inference, MostProbable, Samples
+from factoralg.results import EXACT, LOWER_BOUND, UPPER_BOUND, Bounds, Inference, Marginals, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -36,6 +36,9 @@ class Method(Protocol):
     def log_partition(self, model: Model, limits: Limits) -> float:
         """For a method that has a shorter way to it than `infer`."""
 
+    def ready_marginals(self, model: Model) -> Marginals | None:
+        """Exact ones, where they take no planning and next to no memory."""
+
     def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
         """For an exact method: what runs its plan on other numbers."""
 
@@ -44,6 +47,9 @@ class Method(Protocol):
 
     def unseen(self) -> Method:
         """For an answer that does not show its plan, which then need only be good enough."""
+
+    def confined(self, memory: int) -> Method:
+        """For a method whose planning can give up sooner if it knows the user's limit."""
 
     def exactly(self) -> tuple[Exact, int | None]:
         """The exact method that it allows, and the width that this must keep to."""

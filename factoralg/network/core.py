@@ -87,7 +87,7 @@ class Core(Network):
     def state_marginals(self, beliefs: Array) -> Array:
         """Probabilities of the source's states, from those of our states (or of all our entries), row by row."""
         ours = (self.state_targets >= 0) & (self.state_targets < self.unary_count)
-        marginals = np.broadcast_to(self.alive, (*beliefs.shape[:-1], len(ours))).astype(float)
+        marginals = np.full((*beliefs.shape[:-1], len(ours)), self.alive, float)
         marginals[..., ours] = beliefs[..., self.state_targets[ours]]
         return marginals
 

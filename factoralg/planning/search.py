@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -26,6 +27,8 @@ ANNEALING_EFFORT = 20 * SECOND
 HOPELESS_WIDTH = 64
 # A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
 _IN_SLICES = 0.25
+# On lattices, slices multiply the cost by more than this power of how many times too large the largest table is.
+_SLICING_POWER = 0.5
 # Under a deadline, a greedy order is begun only with this many nanoseconds left for each variable and neighbour.
 _GREEDY_LINK = 1e4
 # A round of annealing seldom repays itself on a shorter job.
@@ -69,8 +72,13 @@ class Strategy:
         return min(tree, fused, key=lambda option: option.cost)
 
 
-def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECOND) -> Strategy:
-    """The cheapest strategy found. With `tau`, one within that width wins, and the effort is in proportion to 2^τ."""
+def search(
+    shape: Shape, *, tau: int | None = None, patience: float = 600 * SECOND, memory: float = math.inf
+) -> Strategy:
+    """The cheapest strategy found. With `tau`, one within that width wins, and the effort is in proportion to 2^τ.
+
+    `patience` and `memory` only tell when a job is too far out of reach to go on with.
+    """
     graph = Graph.of(shape)
     worth = math.inf if tau is None else 100.0 * len(graph.bits) * 2.0 ** min(tau, 100)
     best = Strategy(shape, _best_order(graph, worth, tau))
@@ -85,7 +93,8 @@ def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECO
             break
         # A job that is out of reach and no longer getting cheaper is refused now, not after the whole effort.
         history.append(tree.cost)
-        if tree.cost > _IN_SLICES * patience and len(history) > 5 and tree.cost > 0.5 * history[-5]:
+        slicing = max(1 / _IN_SLICES, (8 * 2.0**tree.largest_bits / memory) ** _SLICING_POWER)
+        if slicing * tree.cost > patience and len(history) > 5 and tree.cost > 0.5 * history[-5]:
             break
         report("Planning", spent / ANNEALING_EFFORT)
         sweeps = int(effort / tree.sweep_cost())
@@ -103,14 +112,16 @@ def search(shape: Shape, *, tau: int | None = None, patience: float = 600 * SECO
     return best
 
 
-def quick_search(shape: Shape, *, patience: float = 600 * SECOND) -> Strategy:
+def quick_search(shape: Shape, **options: Any) -> Strategy:
     """For a plan that nobody will look at: a greedy order, unless a whole search could save more than it takes."""
     graph = Graph.of(shape)
-    if graph.size < _QUICK_SIZE:
-        greedy = Strategy(shape, graph.eliminate(orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0]))
-        if greedy.cost < _SEARCH_COST + _SEARCH_LINK * graph.size:
-            return greedy
-    return search(shape, patience=patience)
+    if graph.size < _QUICK_SIZE and (found := greedy(shape, graph)).cost < _SEARCH_COST + _SEARCH_LINK * graph.size:
+        return found
+    return search(shape, **options)
+
+
+def greedy(shape: Shape, graph: Graph) -> Strategy:
+    return Strategy(shape, graph.eliminate(orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0]))
 
 
 def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:

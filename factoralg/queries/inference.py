@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, Unpack, cast
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
@@ -48,7 +48,8 @@ def marginals(model: Model, **options: Unpack[Options]) -> Marginals:
         >>> fa.marginals(model, evidence={"b": 0})["a"]
         array([0.25, 0.75])
     """
-    return Question.of(model, **options).unseen().infer().marginals
+    question = Question.of(model, **options)
+    return question.ready_marginals() or question.unseen().infer().marginals
 
 
 @with_options
@@ -127,8 +128,12 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
         >>> fa.joint(model, ["b", "a"]).weights.round(2).tolist()
         [[0.1, 0.3], [0.2, 0.4]]
     """
-    question = Question.of(model, **options).unseen()
-    positions = lowered(question.model).positions(variables)
+    question = Question.of(model, **options)
+    positions, labels = lowered(model).positions(variables), lowered(model).labels
+    names = tuple(model.variables[i] for i in positions)
+    if len(names) == 1 and (ready := question.ready_marginals()):
+        return cast(Joint, Joint._of(names, ready[names[0]], False, labels))
+    question = question.unseen()
     if question.exact is not None or hasattr(question.method, "improved"):
         question = replace(question, model=needed_for(question.model, positions))
     shape = Shape.of(lowered(question.model).cards, [positions])
@@ -138,8 +143,8 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     found = question.answer(
         partial(joint_of, shape=shape), with_scopes(question.model, shape) if len(positions) > 1 else None
     )
-    names, table = tuple(model.variables[i] for i in positions), shape.table(found.probabilities, 0).copy()
-    made: Any = (Joint if found.exact else ApproximateJoint)._of(names, table, False, lowered(model).labels)
+    table = shape.table(found.probabilities, 0).copy()
+    made: Any = (Joint if found.exact else ApproximateJoint)._of(names, table, False, labels)
     made.error = found.error
     return made
 

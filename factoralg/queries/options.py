@@ -12,7 +12,7 @@ from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.errors import ImpossibleEvidence
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import Method, inferred, resolve
-from factoralg.results import Inference
+from factoralg.results import Inference, Marginals
 from factoralg.runtime.limits import Limits, Memory
 from factoralg.runtime.progress import clock
 
@@ -73,11 +73,16 @@ class Question:
         method, limits, began = resolve(tau, seconds, method), Limits.of(memory, threads), clock()
         if getattr(method, "needs_tables", True):
             lowered(model).require_fit(limits)
+        if memory is not None and hasattr(method, "confined"):
+            method = method.confined(limits.memory)
         model = model.condition(evidence)
         return Question(model, method.after(clock() - began) if hasattr(method, "after") else method, limits)
 
     def infer(self, model: Model | None = None) -> Inference:
         return inferred(self.method, model or self.model, self.limits)
+
+    def ready_marginals(self) -> Marginals | None:
+        return self.method.ready_marginals(self.model) if hasattr(self.method, "ready_marginals") else None
 
     def attempt(self, model: Model) -> Inference | None:
         """None where the model has no possible state."""

@@ -115,12 +115,18 @@ def test_the_models_own_arrays_count_against_memory():
 
 
 @pytest.mark.parametrize(
-    "side, memory, fits", [(36, "4MB", True), (45, "6MB", False), (45, "9MB", True), (60, "12MB", False)]
+    "side, memory, fits", [(30, "1MB", True), (45, "6MB", False), (45, "9MB", True), (60, "12MB", False)]
 )
 def test_a_refusal_names_a_tau_only_if_one_fits(side, memory, fits):
     model = fa.families.spin_glass(side)
-    with pytest.raises(fa.TooExpensive, match="Pass tau=" if fits else "at the least tau") as refusal:
+    watcher, spent = Watcher(), [0.0]
+    watcher.advance = lambda stage, fraction: spent.append(fraction)
+    with (
+        watching(watcher),
+        pytest.raises(fa.TooExpensive, match="Pass tau=" if fits else "at the least tau") as refusal,
+    ):
         fa.infer(model, memory=memory)
+    assert max(spent) < 0.1  # of the planner's whole effort
     assert (refusal.value.tau is not None) == fits
     assert not fits or fa.infer(model, tau=refusal.value.tau, memory=memory).kind == "estimate"
 

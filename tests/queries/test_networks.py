@@ -10,7 +10,8 @@ from oracle import Oracle
 
 import factoralg as fa
 from factoralg.algebra.model import lowered, needed_for
-from factoralg.engines.contraction import lanes
+from factoralg.engines.contraction import lanes, runner
+from factoralg.methods.exact import standing
 from factoralg.queries import batches
 
 
@@ -43,11 +44,30 @@ def test_dropping_tables_changes_no_answer(seed):
     model = model.condition({v: finding(rng, model, v)[rng.integers(5)] for v in rng.permutation(8)[:3].tolist()})
     truth, targets = Oracle(model), rng.permutation(8)[: rng.integers(1, 3)].tolist()
     assert fa.log_partition(model) == pytest.approx(truth.log_z, abs=1e-10)
+    method = fa.Exact(max_seconds=None)  # which plans for the evidence, however small the model is
     if truth.log_z == -math.inf:
         with pytest.raises(fa.ImpossibleEvidence):
-            fa.joint(model, targets)
+            fa.joint(model, targets, method=method)
     else:
-        assert fa.joint(model, targets).weights == pytest.approx(truth.joint(targets), abs=1e-10)
+        assert fa.joint(model, targets, method=method).weights == pytest.approx(truth.joint(targets), abs=1e-10)
+
+
+@pytest.mark.parametrize("compiled", [False, True])
+@given(st.integers(0, 2**32))
+def test_a_small_model_is_planned_once_for_all_evidence(compiled, seed):
+    rng = np.random.default_rng(seed)
+    model, planned = network(rng, 6), standing._planned.cache_info().misses
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(runner, "is_worthwhile", lambda *_: compiled)
+        for count in (1, 7, 3, 2):
+            evidence = {v: finding(rng, model, v)[rng.integers(5)] for v in rng.permutation(7)[:count].tolist()}
+            if (truth := Oracle(model.condition(evidence))).log_z == -math.inf:
+                with pytest.raises(fa.ImpossibleEvidence):
+                    fa.marginals(model, evidence=evidence)
+                continue
+            assert truth.error_of(fa.marginals(model, evidence=evidence)) < 1e-12
+            assert fa.joint(model, [count - 1], evidence=evidence).weights == pytest.approx(truth.joint([count - 1]))
+    assert standing._planned.cache_info().misses == planned + 1
 
 
 def test_only_a_table_that_sums_to_one_is_dropped():

@@ -1,7 +1,7 @@
 """The one walk over a plan in NumPy and opt_einsum, and the executor that it makes."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
@@ -14,26 +14,27 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import report
 
+# Making a step's views takes longer than a small step does, so those of so many operations are kept for the next run.
+_KEPT_OPERATIONS = 500
 
-def walk(
-    program: Program, span: slice, semiring: Semiring, source: Callable[[int], Array], target: Callable[..., Array]
-) -> None:
-    """Run some of a program's operations. An entry may be a vector, along a last axis.
 
-    `source(place)` is a flat array that starts with the table there, and `target(place, table, axes)` has room for one.
-    """
-    starts, axes = program.axes
+def walk(program: Program, span: slice, wanted: float = math.inf) -> Iterator[tuple[list[tuple], tuple[int, ...]]]:
+    """The contractions of some operations: the place, states and strides of both operands and the result; and the
+    axes to sum. The factors after the first `wanted` get no gradient."""
+    (starts, axes), children = program.axes, program.tree.children
     for row in program.operations[span].tolist():
         states, *strides = axes[starts[row[STEP]] : starts[row[STEP] + 1], :4].T.tolist()
-        for x, y, out, *columns in (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist():
-            of_x, of_y, of_out = (strides[column - 1] for column in columns)
-            summed = tuple(axis for axis, stride in enumerate(of_out) if not stride)
-            made = semiring.contract(_view(source(row[x]), states, of_x), _view(source(row[y]), states, of_y), summed)
-            _view(target(row[out], made, len(states)), states, of_out)[...] = made
+        for child, way in zip(children[row[STEP]].tolist(), (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist()):
+            if not (row[DOWN] and wanted <= child <= len(children)):
+                tables = [(row[place], states, strides[column - 1]) for place, column in zip(way, way[3:])]
+                yield tables, tuple(axis for axis, stride in enumerate(tables[2][2]) if not stride)
 
 
 def _view(flat: Array, states: list[int], strides: list[int]) -> Array:
-    """A table with one axis for each variable of the step, of length 1 where it lacks the variable."""
+    """A table with one axis for each variable of the step, of length 1 where it lacks the variable.
+
+    An entry may be a vector, along a last axis.
+    """
     shape = [count if stride else 1 for count, stride in zip(states, strides)] + list(flat.shape[1:])
     steps = [flat.strides[0] * stride for stride in strides] + list(flat.strides[1:])
     if flat.dtype == object:
@@ -51,18 +52,21 @@ def contracted(tree: Tree, semiring: Semiring, leaf: Callable[[int], Array]) -> 
             return tables.pop(place)
         return np.ascontiguousarray(leaf(int(np.searchsorted(tree.shape.offsets, place))))
 
-    def target(place: int, made: Array, axes: int) -> Array:
-        return tables.setdefault(place, np.empty((math.prod(made.shape[:axes]), *made.shape[axes:]), made.dtype))
-
-    walk(program, slice(None), semiring, source, target)
+    for (*operands, (place, states, strides)), summed in walk(program, slice(None)):
+        x, y = (_view(source(at), *layout) for at, *layout in operands)
+        made, axes = semiring.contract(x, y, summed), len(states)
+        tables[place] = np.empty((math.prod(made.shape[:axes]), *made.shape[axes:]), made.dtype)
+        _view(tables[place], states, strides)[...] = made
+        del x, y, made  # before the next step's tables are made
     return (tables.popitem()[1] if tables else leaf(0))[0]
 
 
 class EinsumExecutor:
     semirings = (LOG,)
+    wanted = 0  # the factors after so many need no gradient
 
     def __init__(self, program: Program, arena: Array, limits: Limits) -> None:
-        self._program, self._arena = program, arena
+        self._program, self._arena, self._kept = program, arena, dict[tuple[int, int, int], list]()
         self.heavy = np.flatnonzero(program.costs > 1e6).tolist()
 
     def load(self, semiring: Floats, logs: Array) -> float:
@@ -72,10 +76,15 @@ class EinsumExecutor:
         return float(tops.sum())
 
     def run(self, low: int, high: int) -> None:
-        walk(self._program, slice(low, high), self._semiring, self._from, self._from)
-
-    def _from(self, place: int, *_: Any) -> Array:
-        return self._arena[place:]
+        contractions: Iterable = (
+            (*(_view(self._arena[place:], *layout) for place, *layout in tables), summed)
+            for tables, summed in walk(self._program, slice(low, high), self.wanted)
+        )
+        if high <= _KEPT_OPERATIONS:
+            key = low, high, self.wanted
+            contractions = self._kept[key] = self._kept.get(key) or list(contractions)
+        for x, y, out, summed in contractions:
+            out[...] = self._semiring.contract(x, y, summed)
 
     def run_heavy(self, index: int) -> None:
         self.run(index, index + 1)

@@ -39,8 +39,7 @@ class Floats:
     multiply: np.ufunc
 
     def contract(self, x: Array, y: Array, summed: tuple[int, ...]) -> Array:
-        shape = [max(pair) for pair in zip(x.shape, y.shape)]
-        if not summed or math.prod(shape) <= _DIRECT:
+        if not summed or x.size * y.size <= _DIRECT or math.prod(map(max, x.shape, y.shape)) <= _DIRECT:
             return self.add.reduce(self.multiply(x, y), axis=summed, keepdims=True) if summed else self.multiply(x, y)
         if self == LOG:
             tops = [np.maximum(table.max(axis=summed, keepdims=True), -1e300) for table in (x, y)]

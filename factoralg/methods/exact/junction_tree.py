@@ -15,12 +15,13 @@ from factoralg.engines.contraction.cluster import ClusterRunner, cluster_capacit
 from factoralg.engines.contraction.runner import EXECUTORS, Runner
 from factoralg.engines.contraction.semirings import LINEAR, MAX
 from factoralg.errors import InvalidInput, require_choice, require_range
+from factoralg.methods.exact.standing import standing_marginals
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
 from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.search import SECOND, Strategy, quick_search, search
-from factoralg.results import EXACT, Bounds, Inference, MostProbable, Samples
+from factoralg.results import EXACT, Bounds, Inference, Marginals, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
@@ -52,6 +53,7 @@ class Exact:
     client: Any = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
     _unseen: bool = field(default=False, repr=False, compare=False)  # the answer will not show its plan
+    _memory: float = field(default=math.inf, repr=False, compare=False)  # the limit, if the user has set one
 
     def __post_init__(self) -> None:
         if self.order is not None:
@@ -70,9 +72,8 @@ class Exact:
     def strategy_over(self, model: Model, shape: Shape, positions: Array, tau: int | None = None) -> Strategy:
         """For a shape whose variables are those at these positions in the model."""
         if self.order is None:
-            patience = SECOND * (self.max_seconds or math.inf)
-            quick = self._unseen and tau is None
-            return quick_search(shape, patience=patience) if quick else search(shape, tau=tau, patience=patience)
+            find = quick_search if self._unseen and tau is None else search
+            return find(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf), memory=self._memory)
         ranks = np.full(len(model.variables), -1)
         ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
         for i in positions[ranks[positions] < 0][:1]:
@@ -84,6 +85,9 @@ class Exact:
 
     def unseen(self) -> Exact:
         return replace(self, _unseen=True)
+
+    def confined(self, memory: int) -> Exact:
+        return replace(self, _memory=memory) if self.client is None else self
 
     def exactly(self) -> tuple[Exact, int | None]:
         return self, None
@@ -107,6 +111,10 @@ class Exact:
         runner = self.runner(model, limits)
         log_z, beliefs = runner.beliefs(lowered(model).core.logs)
         return Inference.of(model, lowered(model).core, beliefs, log_z, EXACT, self, plan=runner.plan)
+
+    def ready_marginals(self, model: Model) -> Marginals | None:
+        plain = self.order is self.executor is self.client is None and self.max_seconds == MAX_SECONDS
+        return standing_marginals(model) if plain else None
 
     def log_partition(self, model: Model, limits: Limits) -> float:
         return self.runner(model, limits).log_total(lowered(model).core.logs)

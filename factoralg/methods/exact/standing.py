@@ -1,0 +1,54 @@
+"""One plan for all evidence, kept for a model so small that planning again would take longer than running it whole."""
+
+from __future__ import annotations
+
+import math
+from functools import lru_cache
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.contraction.runner import Runner
+from factoralg.errors import ImpossibleEvidence
+from factoralg.network.core import Core, reduce
+from factoralg.network.shape import Network
+from factoralg.planning.elimination import Graph
+from factoralg.planning.plan import ContractionPlan
+from factoralg.planning.search import SECOND, greedy
+from factoralg.results import Marginals
+from factoralg.runtime.limits import FREE_BYTES, Limits
+
+# Nanoseconds that a run may take, which is about half of what reducing and planning take at the least.
+_QUICK = 4e5
+# The least that a run takes for each entry and each slot. They rule most models out before any planning.
+_PER_ENTRY, _PER_SLOT = 15.0, 300.0
+# Each holds up to FREE_BYTES, and a program seldom goes back and forth among more models.
+_KEPT = 8
+
+
+def standing_marginals(model: Model) -> Marginals | None:
+    """None if the model is better planned for its own evidence. That never depends on what was asked before."""
+    source = lowered(model)
+    if not source.findings or _least_cost(source.network) > _QUICK or not (planned := _planned(source.network)):
+        return None
+    core, runner = planned
+    log_z, beliefs = runner.first_beliefs(core.logs + core.gather(None, source.state_logs), len(core.variables))
+    if log_z == -math.inf:
+        raise ImpossibleEvidence
+    return Marginals(model, core.state_marginals(beliefs), True)
+
+
+def _least_cost(network: Network) -> float:
+    return _PER_ENTRY * (len(network.logs) + network.shape.state_starts[-1]) + _PER_SLOT * len(network.shape.members)
+
+
+@lru_cache(_KEPT)
+def _planned(network: Network) -> tuple[Core, Runner] | None:
+    if network.is_extreme:  # only the evidence can tell which part of such a table must keep its digits
+        return None
+    core = reduce(network)
+    strategy = greedy(core.shape, Graph.of(core.shape))
+    if strategy.cost > _QUICK:
+        return None
+    plan = ContractionPlan(strategy, strategy.tree, math.inf, ())
+    if SECOND * plan.seconds + _PER_ENTRY * len(core.logs) > _QUICK or plan.peak_bytes > FREE_BYTES:
+        return None
+    return core, Runner(plan, Limits(FREE_BYTES, 1))
