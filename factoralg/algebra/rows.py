@@ -7,7 +7,8 @@ import sys
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
-from itertools import chain, repeat
+from itertools import chain
+from operator import itemgetter
 from typing import Any
 
 import numpy as np
@@ -158,6 +159,13 @@ def _by_name(model: Model, rows: list[Any]) -> list[Any]:
     ]
 
 
+def _by_key(rows: list[dict]) -> dict[Any, list[Any]]:
+    if rows and sum(map(len, rows)) == len(rows) * len(rows[0]):
+        with suppress(KeyError):  # most often every row has the keys of the first
+            return {key: list(map(itemgetter(key), rows)) for key in rows[0]}
+    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(chain.from_iterable(rows))}
+
+
 def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequence[Any]]]]:
     if hasattr(rows, "notna"):
         if rows.ndim == 1:
@@ -180,13 +188,12 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
     plain = set(map(type, listed)) == {dict}
     listed = listed if plain else _by_name(model, listed)
     if plain or all(row is None or isinstance(row, Mapping) for row in listed):
-        mappings = listed if plain else [dict(row or {}) for row in listed]
-        keys = dict.fromkeys(chain.from_iterable(mappings))
-        columns = {key: list(map(dict.get, mappings, repeat(key))) for key in keys}
         merged: dict[int, list[Any]] = {}
-        for key, values in columns.items():  # a name and its variable may both have been used
-            other = merged.setdefault(lowered(model).position(key), values)
-            other[:] = [a if b is None else b for a, b in zip(other, values)] if other is not values else other
+        for key, values in _by_key(listed if plain else [dict(row or {}) for row in listed]).items():
+            if (other := merged.setdefault(lowered(model).position(key), values)) is not values:
+                other[:] = [
+                    a if b is None else b for a, b in zip(other, values)
+                ]  # a name and its variable were both used
         return len(listed), ((model.variables[i], values) for i, values in merged.items())
     if not any(isinstance(row, list | tuple | np.ndarray) for row in listed):
         listed = [listed]

@@ -123,7 +123,11 @@ class _Batch:
     def run(self, log_zs: Array, flat: Array) -> None:
         """Where a plan of the rows' own does not fit the limits, the engine's still does."""
         fixed = (self._rows.states.min(axis=0) != MISSING)[self._core.variables]
-        columns, strategy, runner = _Columns(self._core, fixed), self._runner.plan.strategy, self._runner
+        strategy, runner = self._runner.plan.strategy, self._runner
+        fixed &= len(log_zs) * _running(strategy) > _planning(
+            self._core
+        )  # or a plan for the columns cannot repay itself
+        columns = _Columns(self._core, fixed)
         with suppress(TooExpensive):
             if fixed.any():
                 strategy = self._planned(columns.shape, columns.free, len(log_zs))
@@ -132,9 +136,9 @@ class _Batch:
                 return
             if fixed.any():
                 runner = self._method.runner_of(strategy, self._limits, repeats=len(log_zs))
-        (_Columns(self._core, fixed & False) if runner is self._runner else columns).solve(
-            self._rows, runner, log_zs, flat
-        )
+        if runner is self._runner and fixed.any():
+            columns = _Columns(self._core, fixed & False)
+        columns.solve(self._rows, runner, log_zs, flat)
 
     def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
         if self._method.order is None and runs == 1:

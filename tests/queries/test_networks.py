@@ -101,6 +101,7 @@ def test_every_way_through_a_batch_agrees_with_enumeration(way, seed):
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lanes, "_PRICE", 0)
         patch.setattr(lanes, "_MOST_LANES", 4 if way == "lanes" else 0)
+        patch.setattr(batches, "_planning", lambda _: 1e9 * (seed % 5 == 0))  # whether the columns get their own plan
         patch.setattr(batches._Batch, "_is_better_apart", lambda *_: way == "apart")
         batch = fa.compile(model).infer_many(rows, beta=beta)
     tempered = fa.Model([fa.Factor(f.scope, f.weights**beta) for f in model.factors], variables=model.variables)
