@@ -58,8 +58,7 @@ def colourings(rng):
 
 def three_spin(rng):
     scopes = [rng.choice(40, 3, False) for _ in range(70)]
-    terms = fa.Polynomial.from_arrays(scopes, rng.normal(0, 0.9, 70), spins=True)
-    return fa.Model.from_log_potential(terms + fa.Polynomial.from_arrays(range(40), rng.normal(0, 0.2, 40), spins=True))
+    return many_spin(rng, scopes, rng.normal(0, 0.9, 70), 0.2)
 
 
 def diagnosis(rng):
@@ -148,6 +147,67 @@ def potts_glass(rng):
     return pairwise(random_graph(rng, 30, 62), rng.normal(0, 1.5, (62, 4, 4)), rng.normal(0, 0.2, (30, 4)))
 
 
+def many_spin(rng, scopes, couplings, field):
+    count = np.max(scopes) + 1
+    terms = fa.Polynomial.from_arrays(scopes, np.broadcast_to(couplings, len(scopes)), spins=True)
+    fields = fa.Polynomial.from_arrays(range(count), rng.normal(0, field, count), spins=True)
+    return fa.Model.from_log_potential(terms + fields)
+
+
+def baxter_wu(rng):
+    here = np.arange(81).reshape(9, 9)
+    across = np.roll(here, (-1, -1), (0, 1))
+    scopes = np.stack([np.stack([here, np.roll(here, -1, axis), across], -1) for axis in (0, 1)], 2)
+    return many_spin(rng, scopes.reshape(-1, 3), rng.uniform(0.4, 0.6), 0.05)
+
+
+def three_cliques(rng):
+    edges = np.concatenate([*(complete(14) + 14 * k for k in range(3)), random_graph(rng, 42, 6)])
+    return spins(rng, np.unique(edges, axis=0), rng.uniform(0.1, 0.6), rng.choice([0.02, 0.1]))
+
+
+def corner_sharing(rng):
+    """An antiferromagnet of triangles, with each spin in two of them."""
+    triangles = np.concatenate([rng.permutation(120), rng.permutation(120)]).reshape(-1, 3)
+    return spins(rng, triangles[:, [0, 1, 1, 2, 0, 2]].reshape(-1, 2), -rng.uniform(0.8, 2), 0.3)
+
+
+def ashkin_teller(rng):
+    first, second = (np.outer(signs, signs) for signs in ([1, 1, -1, -1], [1, -1, 1, -1]))
+    table = rng.uniform(0.2, 0.4) * (first + second) + rng.uniform(0.2, 0.5) * first * second
+    return pairwise(lattice(5, 6, periodic=True), table, rng.normal(0, 0.05, (30, 4)))
+
+
+def not_all_equal(rng):
+    table = np.zeros((2,) * 4)
+    table.flat[[0, -1]] = -rng.uniform(2, 6)
+    factors = [fa.Factor.from_log(rng.choice(26, 4, False).tolist(), table) for _ in range(110)]
+    return fa.Model(factors + [fa.Factor.from_log([v], [0, h]) for v, h in enumerate(rng.normal(0, 0.3, 26))])
+
+
+def hubs(rng):
+    ends = [0, 1]
+    for v in range(2, 44):
+        ends += [end for other in np.unique(rng.choice(ends, 4)) for end in (other, v)]
+    return potts(np.reshape(ends, (-1, 2)), 3, rng.uniform(0.5, 1.2), 0.3, rng)
+
+
+def tournament(rng):
+    """Ten players have one of five strengths, and each pair has played four games."""
+    edges, strengths, gaps = complete(10), rng.integers(5, size=10), np.subtract.outer(range(5), range(5))
+    wins = rng.binomial(4, 1 / (1 + np.exp(np.diff(strengths[edges]))))[..., None]
+    return pairwise(edges, -wins * np.logaddexp(0, -gaps) - (4 - wins) * np.logaddexp(0, gaps), np.zeros((10, 5)))
+
+
+def regression(rng):
+    """Which of 22 correlated columns make up a noisy response."""
+    columns, chosen = rng.normal(size=(15, 6)) @ rng.normal(size=(6, 22)) + rng.normal(size=(15, 22)), fa.variables(22)
+    response = columns @ (rng.random(22) < 0.3) + rng.normal(0, 3, 15)
+    return fa.Model.from_energy(
+        sum((y - sum(row * chosen)) ** 2 for y, row in zip(response, columns)) / 18 + sum(chosen)
+    )
+
+
 def sometimes(rng, value):
     return value * rng.integers(2)
 
@@ -178,9 +238,6 @@ TUNED_ON = {
     "stereo": stereo,
     "random ferromagnet": lambda rng: spins(rng, random_graph(rng, 70, 170), rng.uniform(0.25, 0.6), 0.05),
     "cubic ferromagnet": lambda rng: spins(rng, lattice(5, 4, 4), rng.uniform(0.25, 0.5), sometimes(rng, 0.03)),
-}
-# No number was tuned on these. One that has been looked into moves up, and a new one takes its place.
-KEPT_BACK = {
     "layered network": noisy_network,
     "Blume-Capel": blume_capel,
     "plaquettes": plaquettes,
@@ -189,4 +246,17 @@ KEPT_BACK = {
     "small world": small_world,
     "antiferromagnetic Potts": lambda rng: potts(lattice(4, 3, 3, periodic=True), 3, -rng.uniform(0.7, 2), 0.2, rng),
     "maximum cut": lambda rng: spins(rng, random_graph(rng, 50, 170), -rng.uniform(0.5, 1.5), 0.1),
+    "Baxter-Wu": baxter_wu,
+    "three cliques": three_cliques,
+    "first-order Potts": lambda rng: potts(lattice(6, 6), 12, rng.uniform(1.5, 1.9), 0.05, rng),
+}
+# No number was tuned on these. One that has been looked into moves up, and a new one takes its place.
+KEPT_BACK = {
+    "corner-sharing triangles": corner_sharing,
+    "Ashkin-Teller": ashkin_teller,
+    "not all equal": not_all_equal,
+    "hubs": hubs,
+    "tournament": tournament,
+    "regression": regression,
+    "four-spin ferromagnet": lambda rng: many_spin(rng, [rng.choice(24, 4, False) for _ in range(60)], 0.4, 0.2),
 }

@@ -28,7 +28,9 @@ class Estimate:
     log_z_error: float = math.inf
     floor: float = -math.inf
     entry_error: float = 0.0  # how much more wrong than a marginal the belief about a coupling may be
-    one_sided: bool = False  # whether its errors were measured around one mode, and so hold only if it missed none
+    one_sided: bool = False  # whether its errors were measured around modes, and so hold only if it missed none
+    modes: int = 1  # how many it added up
+    local_log_z_error: float = math.inf  # the error of log Z that was measured there, before any draws
 
 
 def ceiling(core: Core) -> float:

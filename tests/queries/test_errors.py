@@ -32,6 +32,22 @@ def test_a_sharp_answer_from_one_mode_is_not_believed(kind, seed, tau):
     assert abs(result.log_z - truth.log_z) < 5 * result.log_z_error
 
 
+@pytest.mark.parametrize(
+    ("kind", "seed", "tau"),
+    [
+        ("joined cliques", 119, 12),  # two modes are found, and there are more
+        ("joined cliques", 116, 8),  # a small population is too noisy to show the others
+        ("three cliques", 127, 8),  # they show in log Z, and hardly in the marginals
+        ("Baxter-Wu", 201, 8),  # the small population misses the mode that the passes found
+    ],
+)
+def test_a_mode_that_the_passes_missed_shows_in_the_error(kind, seed, tau):
+    model = KINDS[kind](np.random.default_rng(seed))
+    result, truth = fa.infer(model, tau=tau), fa.infer(model)
+    assert largest_error(result, truth) < 2 * result.error
+    assert abs(result.log_z - truth.log_z) < 2 * result.log_z_error
+
+
 def test_an_ordered_potts_model_keeps_its_symmetry_and_all_its_modes():
     edges = lattice(16, 16)
     result = fa.infer(potts(edges, 4, 1.8), tau=8)

@@ -77,8 +77,9 @@ class Recentring:
             self._sample()
         # Where an edge of the model is cut, its own correlation is lost to first order.
         error, cut, pool = TUNING.own_doubt * self.best.error, math.sqrt(self.truncation.discarded.max()), self._pool
-        one_sided = self._drift > TUNING.mode_drift or self._first_cut > TUNING.mode_drift
+        one_sided = self.best.modes > 1 or max(self._drift, self._first_cut) > TUNING.mode_drift
         best = replace(self.best, error=error, entry_error=cut, one_sided=one_sided)
+        best = replace(best, local_log_z_error=best.log_z_error)
         if not pool.worth and not self.is_plain and self.left > 0:
             self._draw(self._centre)
         if pool.worth < TUNING.few_draws:
@@ -238,7 +239,8 @@ class Recentring:
         log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
         shares = np.exp([part.log_z - log_z for part in parts])
         change, *errors = shares @ [(part.change, part.error, part.log_z_error) for part in parts]
-        self.best = Estimate(log_z, beliefs, change, *(TUNING.mode_doubt * error for error in errors))
+        error, log_z_error = (TUNING.mode_doubt * error for error in errors)
+        self.best = Estimate(log_z, beliefs, change, error, log_z_error, modes=len(parts))
         return True
 
     def _sample(self) -> None:

@@ -14,6 +14,7 @@ from factoralg.network.runs import run_argmax
 from factoralg.network.symmetry import orbit_means, symmetries
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import FREE_BYTES, Limits
+from factoralg.runtime.progress import remaining
 
 
 def _replicas(core: Core, tau: int, share: float) -> int:
@@ -42,19 +43,28 @@ def opinions(core: Core, tau: int, limits: Limits, sizes: Sequence[tuple[float, 
 
 
 def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Estimate, int]:
-    """A small population, and a larger one if that leaves a doubt. Also returns the bytes that they took."""
+    """A small population, and larger ones while they leave a doubt. Also returns the bytes that they took."""
     images, peak = symmetries(core), 0
     found = first = _all_modes(core, first, images) if images else first
-    for population in opinions(core, tau, limits, TUNING.opinions):
-        peak = population_bytes(core, population.weights.size) - FREE_BYTES
+    # Under a deadline, the time of a last population is better spent on a wider run.
+    last = tau >= TUNING.last_tau and len(core.variables) <= TUNING.annealed_variables and remaining() == math.inf
+    sizes = [*TUNING.opinions, *[TUNING.last_opinion] * last]
+    for done, population in enumerate(opinions(core, tau, limits, sizes), 1):
+        peak = max(peak, population_bytes(core, population.weights.size) - FREE_BYTES)
         if (measured := population.measured()) is None:
             break
         second, noise = measured
         second = replace(second, beliefs=orbit_means(second.beliefs, images))
         found, settled = _weighed(core, first, second, noise)
-        if settled:
+        if settled or (done == len(TUNING.opinions) and not _is_mendable(found, second)):
             break
     return found, peak
+
+
+def _is_mendable(found: Estimate, second: Estimate) -> bool:
+    """Whether the answer is too rough to keep, and the populations sound enough that a larger one will mend it."""
+    rough = found.error > TUNING.last_error or found.log_z_error > TUNING.last_log_z
+    return rough and second.log_z_error < TUNING.sound_log_z
 
 
 def _all_modes(core: Core, found: Estimate, images: list[Array]) -> Estimate:
@@ -76,7 +86,8 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
     if shortfall > TUNING.sound_log_z or (shortfall > second.log_z_error and gap < 0):  # annealing has missed weight
         if first.error > TUNING.hopeless_error and second.log_z_error < TUNING.sound_log_z:  # or a rough floor is wrong
             first = replace(first, log_z_error=max(first.log_z_error, second.log_z_error - gap))
-        return first, first.error < TUNING.hopeless_error or shortfall > TUNING.hopeless_log_z
+        sure = first.error < TUNING.hopeless_error and not first.one_sided
+        return first, sure or shortfall > TUNING.hopeless_log_z
     gaps, noise = np.abs(first.beliefs - second.beliefs)[:count], noise[:count]
     noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
     # How far the gaps exceed the noise: at one state, or at all of them together.
@@ -84,6 +95,8 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
     if noisier := gaps @ gaps > TUNING.excess_variance * (noise @ noise):
         excess = max(excess, float(gaps.max()) / 2)
     refuted = excess > first.error / 4 or (excess > 0 and abs(gap) > second.log_z_error + first.log_z_error)
+    # Weight that the passes had no inkling of lies in a mode that they missed, however little the marginals differ.
+    refuted |= first.one_sided and gap > first.local_log_z_error + second.log_z_error
     error = float(gaps.max()) + second.error
     error = min(1.0, error if refuted else min(first.error + max(excess, 0), error))
     log_z_error = abs(gap) + second.log_z_error
@@ -106,5 +119,8 @@ def _weighed(core: Core, first: Estimate, second: Estimate, noise: Array) -> tup
         found = replace(found, log_z=second.log_z, log_z_error=second.log_z_error)
     kept = found.beliefs is first.beliefs and not refuted and not first.one_sided
     confirmed = kept and error < min(second.error, TUNING.hopeless_error) and gaps.max() < TUNING.confirming_gap
+    confirmed &= found.log_z_error < max(TUNING.good_log_z, second.log_z_error)
     good = confirmed or (found.error < TUNING.good_error and found.log_z_error < TUNING.good_log_z)
+    # Where there are two modes there may be more, and only a sharp population can rule them out.
+    good &= first.modes == 1 or second.log_z_error < TUNING.good_log_z
     return found, good or second.log_z_error > TUNING.hopeless_log_z

@@ -94,6 +94,10 @@ class Tuning:
 
     # For each population: its replicas over 2^τ, its least steps, and its steps for each unit of the path's length.
     opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
+    last_opinion: tuple[float, int, float] = (5.0, 120, 9.0)  # about halves the error of the one before
+    last_tau: int = 12  # a narrower run is asked for its speed, and goes without it
+    last_error: float = 0.08  # so does a run that states less than this, as it is seldom off by 0.05
+    last_log_z: float = 0.13  # and less than this, as its log Z is seldom off by 0.1
     least_replicas: int = 1 << 9  # in place of 2^τ, because smaller populations check nothing
     small_boost: float = 4.0  # a small model can afford up to this multiple of that
     few_variables: int = 100  # and the sweeps of one that has this many
