@@ -152,6 +152,9 @@ class _Reader:
                 )
             else:
                 raise self.error(f"expected a row in brackets, or one 'table' or 'default', not {text[:40]!r}")
+        if len(rows) == count and others is None:
+            listed = [rows[number] for number in range(count)]
+            return self._numbers(listed, width, child), np.array([place for _, place in listed])
         table, places = np.empty((count, width)), np.empty(count, np.int64)
         if others is not None:
             table[:], places[:] = others
@@ -159,7 +162,7 @@ class _Reader:
             numbered = np.array(list(rows))
             table[numbered] = self._numbers(list(rows.values()), width, child)
             places[numbered] = [place for _, place in rows.values()]
-        if others is None and len(rows) < count:
+        if others is None:
             first = next(labels for number, labels in enumerate(itertools.product(*given)) if number not in rows)
             raise self.error(f"{child!r} has no row for ({', '.join(first)}), and no default", start)
         return table, places
@@ -188,7 +191,7 @@ class _Reader:
             values = np.array(words, float).reshape(len(rows), width)
             whole = "".join(text for text, _ in rows)
             suspect = "_" in whole or (("-" in whole or "0" * 300 in whole) and _TINY.search(whole))
-            if values.min(initial=0) == 0 and values.max(initial=0) < math.inf and not suspect:
+            if ("-" not in whole or values.min() >= 0) and values.max() < math.inf and not suspect:
                 return values
         for row, (text, place) in zip(words, rows):
             for word in row[:width]:
@@ -223,9 +226,10 @@ def _unquoted(text: str) -> str:
 
 def _items(text: str, count: int | None) -> list[str]:
     """Separated by commas, or else by spaces if commas do not give `count` of them."""
-    items = [item for item in _BY_COMMAS.findall(text) if item.strip()]
-    spaced = count not in (None, len(items)) or any(item.count('"') > 2 for item in items)
-    return list(map(_unquoted, _BY_SPACES.findall(text) if spaced else items))
+    items, quoted = list(filter(None, map(str.strip, _BY_COMMAS.findall(text)))), '"' in text
+    if count not in (None, len(items)) or (quoted and any(item.count('"') > 2 for item in items)):
+        items = _BY_SPACES.findall(text)
+    return list(map(_unquoted, items)) if quoted else items
 
 
 def read_model(path: Path, limits: Limits) -> Model:
