@@ -47,7 +47,7 @@ def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Esti
     images, peak = symmetries(core), 0
     found = first = _all_modes(core, first, images) if images else first
     # Under a deadline, the time of a last population is better spent on a wider run.
-    last = tau >= TUNING.last_tau and len(core.variables) <= TUNING.annealed_variables and remaining() == math.inf
+    last = tau >= TUNING.last_tau and remaining() == math.inf
     sizes = [*TUNING.opinions, *[TUNING.last_opinion] * last]
     for done, population in enumerate(opinions(core, tau, limits, sizes), 1):
         peak = max(peak, population_bytes(core, population.weights.size) - FREE_BYTES)
@@ -56,7 +56,8 @@ def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Esti
         second, noise = measured
         second = replace(second, beliefs=orbit_means(second.beliefs, images))
         found, settled = _weighed(core, first, second, noise)
-        if settled or (done == len(TUNING.opinions) and not _is_mendable(found, second)):
+        cheap = population.weights.size * population.sweeps * sweep_work(core) < TUNING.last_work
+        if settled or (done == len(TUNING.opinions) and not (cheap and _is_mendable(found, second))):
             break
     return found, peak
 

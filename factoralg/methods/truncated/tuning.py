@@ -65,7 +65,7 @@ class Tuning:
     near_memory: float = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
 
     # For predicting the time of a run.
-    usual_opinions: float = 2.5  # the check takes about this multiple of its least
+    usual_opinions: float = 4.0  # the check takes about this multiple of its least
     harder: float = 2.0  # zeros, and many states, each slow the passes and the check so much
     usual_ranks: float = 1.9  # the climb takes about this multiple of its first rank
     top_rank_share: float = 0.1  # and reaches its last one in this share of runs
@@ -96,8 +96,9 @@ class Tuning:
     opinions: tuple[tuple[float, int, float], ...] = ((0.25, 40, 2.0), (2.0, 80, 6.0))
     last_opinion: tuple[float, int, float] = (5.0, 120, 9.0)  # about halves the error of the one before
     last_tau: int = 12  # a narrower run is asked for its speed, and goes without it
-    last_error: float = 0.08  # so does a run that states less than this, as it is seldom off by 0.05
-    last_log_z: float = 0.13  # and less than this, as its log Z is seldom off by 0.1
+    last_work: float = 1.5e9  # nanoseconds of the one before; it takes four times as long, which must stay seconds
+    last_error: float = 0.08  # it is not needed by a run that states less than this, which is seldom off by 0.05
+    last_log_z: float = 0.13  # together with this for log Z, which is then seldom off by 0.1
     least_replicas: int = 1 << 9  # in place of 2^τ, because smaller populations check nothing
     small_boost: float = 4.0  # a small model can afford up to this multiple of that
     few_variables: int = 100  # and the sweeps of one that has this many
