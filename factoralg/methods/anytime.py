@@ -40,8 +40,11 @@ _FIRST_LINK, _FIRST_SHARE, _UNNOTICED, _GLANCING_SHARE = 3000, 0.3, 0.05, 0.1
 # call begins no compilation after this multiple of its seconds.
 _SMALL_LINKS, _COMPILING = 2000, 2
 # Marginal MAP sums out small tables first, which leaves the easier search, and then larger ones.
-_SUMMED_BITS = 5, 9
-# Each of those gets this share of the time. The rest goes to exact neighbourhoods, of a width that takes milliseconds.
+_SUMMED_BITS: tuple[int, ...] = 5, 9
+# Finding out whether the larger ones leave only the chosen variables may take this share. If they do, that one search
+# gets all the rest but such a share again.
+_SMALL_SHARE = 0.05
+# Otherwise each gets this share. The rest goes to exact neighbourhoods, of a width that takes milliseconds.
 _RELAXING_SHARE, _POLISHING_TAU = 0.2, 19
 # However long it takes to prepare the model, no more than this share of the time is charged for it.
 _PREPARING_SHARE = 0.75
@@ -86,6 +89,7 @@ class Anytime:
             return method.most_probable(model, limits)
 
         end, core = clock() + self.seconds, lowered(model).core
+        quick_passes = _FIRST_LINK * core.links < SECOND * self.seconds * _FIRST_SHARE
         best: Any = ask(self._glance) if core.links > _SMALL_LINKS else None
         if best is None or best.log_weight == -math.inf:  # there is nothing to fall back on until a first run has ended
             best = self._improve(model, limits, ask, better, clock(), patient=True)
@@ -94,7 +98,7 @@ class Anytime:
             # Where an exact run is out of reach, wider passes mostly tighten the bound; a search finds better states.
             if not best.optimal:
                 moment = end - self.seconds / 2
-                if _FIRST_LINK * core.links < SECOND * self.seconds * _FIRST_SHARE:
+                if quick_passes:
                     hopeless = search(core.shape, tau=_FIRST_TAU).cost > _OUT_OF_REACH * SECOND * self.seconds
                     share = _BOUNDING_SHARE if hopeless else 1 - _BOUNDING_SHARE
                     moment = min(end, clock() + self.seconds * share)
@@ -103,7 +107,7 @@ class Anytime:
                 indices = np.array([own.index(at) for own, at in zip(lowered(model).all_labels, best.state.values())])
                 fusion = Fusion(tamed(core), core.own_state(indices), limits)
                 try:
-                    fusion.search(wandering(fusion, limits) if core.has_zeros.any() else iter(()))
+                    fusion.search(wandering(fusion, limits) if quick_passes or core.has_zeros.any() else iter(()))
                 finally:
                     best = better(best, MostProbable.of(model, fusion.state, best.upper_bound))
         return best
@@ -120,13 +124,15 @@ class Anytime:
 
         def best(relaxed: Model) -> MostProbable:
             whole = len(relaxed.variables) == found.chosen_count  # then it is the problem itself
-            seconds = max(self.seconds * _RELAXING_SHARE, whole * (end - clock() - self.seconds * _RELAXING_SHARE))
+            seconds = max(self.seconds * _RELAXING_SHARE, whole * (end - clock() - self.seconds * _SMALL_SHARE))
             return Anytime(seconds).most_probable(relaxed, limits)
 
-        found = MarginalSearch(model, positions, weigh)
-        found.relax(_SUMMED_BITS[0], best)
+        found, levels = MarginalSearch(model, positions, weigh), _SUMMED_BITS
+        with until(clock() + self.seconds * _SMALL_SHARE):
+            levels = levels[-1:] if found.sums_out_all(levels[-1]) else levels
+        found.relax(levels[0], best)
         with until(end), suppress(TooExpensive):
-            for bits in _SUMMED_BITS[1:]:
+            for bits in levels[1:]:
                 if not found.optimal:
                     found.relax(bits, best)
             if not found.optimal:

@@ -74,7 +74,7 @@ class MarginalSearch:
         self._chosen, self._seen = np.isin(self._core.variables, positions), set[bytes]()
         self._state, self.log_weight = np.zeros(len(self._chosen), np.int64), -math.inf
         self.upper, self.optimal = ceiling(self._core) + rounding_margin(self._core), False
-        self._last_kept = np.empty(0, np.int64)
+        self._last_kept: Any = None
 
     @property
     def chosen_count(self) -> int:
@@ -100,10 +100,13 @@ class MarginalSearch:
             )
         )
 
+    def sums_out_all(self, bits: float) -> bool:
+        return bool(self._chosen[summed_out(self._core, ~self._chosen, bits)[1]].all())
+
     def relax(self, bits: float, best: Callable[[Model], MostProbable]) -> None:
         """Sum out what fits in 2^bits entries, and let `best` maximise over all the other variables."""
         network, kept = summed_out(self._core, ~self._chosen, bits)
-        if np.array_equal(kept, self._last_kept) and not self._chosen[kept].all():
+        if np.array_equal(kept, self._last_kept):
             return  # the same relaxation again
         self._last_kept = kept
         found, rest, state = best(network_model(network)), kept[~self._chosen[kept]], 0 * self._state

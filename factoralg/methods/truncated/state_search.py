@@ -135,7 +135,8 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
 
 
 def wandering(fusion: Fusion, limits: Limits) -> Iterator[Array]:
-    """Likely states of narrow passes under noisy weights. Unlike single moves, these cross hard constraints."""
+    """Likely states of narrow passes under noisy weights. Unlike single moves, they cross hard constraints and turn
+    whole domains of a lattice over."""
     core, rng = fusion.core, np.random.default_rng(0)
     with suppress(TooExpensive):
         search = StateSearch(Recentring(core, Truncation.of(core.shape, TUNING.wandering_tau, limits.memory)), limits)
