@@ -16,6 +16,15 @@ def random_graph(rng, count, edges):
     return rng.permutation(complete(count))[:edges]
 
 
+def random_scopes(rng, count, size, number):
+    return np.array([rng.choice(count, size, False) for _ in range(number)])
+
+
+def cliques(rng, count, links):
+    edges = np.concatenate([*(complete(14) + 14 * k for k in range(count)), random_graph(rng, 14 * count, links)])
+    return np.unique(edges, axis=0)
+
+
 def spins(rng, edges, couplings, field):
     return ising(edges, couplings, rng.normal(0, field, edges.max() + 1))
 
@@ -57,8 +66,7 @@ def colourings(rng):
 
 
 def three_spin(rng):
-    scopes = [rng.choice(40, 3, False) for _ in range(70)]
-    return many_spin(rng, scopes, rng.normal(0, 0.9, 70), 0.2)
+    return glass(rng, random_scopes(rng, 40, 3, 70), 0.9, 0.2)
 
 
 def diagnosis(rng):
@@ -129,8 +137,7 @@ def cardinality(rng):
 
 
 def joined_cliques(rng):
-    edges = np.concatenate([*(complete(14) + 14 * k for k in range(5)), random_graph(rng, 70, 14)])
-    return spins(rng, np.unique(edges, axis=0), rng.uniform(0.15, 0.5), 0.05)
+    return spins(rng, cliques(rng, 5, 14), rng.uniform(0.15, 0.5), 0.05)
 
 
 def constraints(rng):
@@ -147,23 +154,15 @@ def potts_glass(rng):
     return pairwise(random_graph(rng, 30, 62), rng.normal(0, 1.5, (62, 4, 4)), rng.normal(0, 0.2, (30, 4)))
 
 
-def many_spin(rng, scopes, couplings, field):
-    count = np.max(scopes) + 1
-    terms = fa.Polynomial.from_arrays(scopes, np.broadcast_to(couplings, len(scopes)), spins=True)
-    fields = fa.Polynomial.from_arrays(range(count), rng.normal(0, field, count), spins=True)
-    return fa.Model.from_log_potential(terms + fields)
-
-
 def baxter_wu(rng):
     here = np.arange(81).reshape(9, 9)
     across = np.roll(here, (-1, -1), (0, 1))
     scopes = np.stack([np.stack([here, np.roll(here, -1, axis), across], -1) for axis in (0, 1)], 2)
-    return many_spin(rng, scopes.reshape(-1, 3), rng.uniform(0.4, 0.6), 0.05)
+    return spins(rng, scopes.reshape(-1, 3), rng.uniform(0.4, 0.6), 0.05)
 
 
 def three_cliques(rng):
-    edges = np.concatenate([*(complete(14) + 14 * k for k in range(3)), random_graph(rng, 42, 6)])
-    return spins(rng, np.unique(edges, axis=0), rng.uniform(0.1, 0.6), rng.choice([0.02, 0.1]))
+    return spins(rng, cliques(rng, 3, 6), rng.uniform(0.1, 0.6), rng.choice([0.02, 0.1]))
 
 
 def corner_sharing(rng):
@@ -258,5 +257,5 @@ KEPT_BACK = {
     "hubs": hubs,
     "tournament": tournament,
     "regression": regression,
-    "four-spin ferromagnet": lambda rng: many_spin(rng, [rng.choice(24, 4, False) for _ in range(60)], 0.4, 0.2),
+    "four-spin ferromagnet": lambda rng: spins(rng, random_scopes(rng, 24, 4, 60), 0.4, 0.2),
 }

@@ -190,10 +190,9 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
     if plain or all(row is None or isinstance(row, Mapping) for row in listed):
         merged: dict[int, list[Any]] = {}
         for key, values in _by_key(listed if plain else [dict(row or {}) for row in listed]).items():
+            # A name and its variable may both have been used.
             if (other := merged.setdefault(lowered(model).position(key), values)) is not values:
-                other[:] = [
-                    a if b is None else b for a, b in zip(other, values)
-                ]  # a name and its variable were both used
+                other[:] = [a if b is None else b for a, b in zip(other, values)]
         return len(listed), ((model.variables[i], values) for i, values in merged.items())
     if not any(isinstance(row, list | tuple | np.ndarray) for row in listed):
         listed = [listed]

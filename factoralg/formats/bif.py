@@ -152,9 +152,6 @@ class _Reader:
                 )
             else:
                 raise self.error(f"expected a row in brackets, or one 'table' or 'default', not {text[:40]!r}")
-        if len(rows) == count and others is None:
-            listed = [rows[number] for number in range(count)]
-            return self._numbers(listed, width, child), np.array([place for _, place in listed])
         table, places = np.empty((count, width)), np.empty(count, np.int64)
         if others is not None:
             table[:], places[:] = others
@@ -162,7 +159,7 @@ class _Reader:
             numbered = np.array(list(rows))
             table[numbered] = self._numbers(list(rows.values()), width, child)
             places[numbered] = [place for _, place in rows.values()]
-        if others is None:
+        if others is None and len(rows) < count:
             first = next(labels for number, labels in enumerate(itertools.product(*given)) if number not in rows)
             raise self.error(f"{child!r} has no row for ({', '.join(first)}), and no default", start)
         return table, places

@@ -19,6 +19,8 @@ from factoralg.runtime.threads import cached, load
 from factoralg.text import brief
 
 Scope = tuple[Name, ...]
+# Nanoseconds that a run takes for each entry of the model's own tables.
+ENTRY_COST = 15.0
 
 
 @brief

@@ -16,6 +16,7 @@ from factoralg.methods.exact.junction_tree import Exact
 from factoralg.network.core import Core, reduce
 from factoralg.network.runs import spread
 from factoralg.network.shape import Shape
+from factoralg.planning.plan import ENTRY_COST
 from factoralg.planning.search import SECOND, Strategy, quick_search, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -23,8 +24,8 @@ from factoralg.runtime.progress import report
 
 # Nanoseconds that reducing and planning a small job take: in all, and for each factor and entry.
 _PLANNING, _PER_FACTOR, _PER_ENTRY = 1e6, 2e3, 3.0
-# And those of a run, for each entry of its cliques and of its tables.
-_RUNNING_CLIQUES, _RUNNING_ENTRY = 3.0, 15.0
+# And those of a run, for each entry of its cliques.
+_RUNNING_CLIQUES = 3.0
 # One call plans afresh only if its plan takes this many times as long as that, and evidence cuts it this many times.
 _WORTH_PLANNING, _NARROWED = 10, 4
 _CHUNK_BYTES = 1 << 26
@@ -35,7 +36,7 @@ def _planning(core: Core) -> float:
 
 
 def _running(strategy: Strategy) -> float:
-    return _RUNNING_CLIQUES * strategy.cost + _RUNNING_ENTRY * float(strategy.shape.offsets[-1])
+    return _RUNNING_CLIQUES * strategy.cost + ENTRY_COST * float(strategy.shape.offsets[-1])
 
 
 def _inherited(strategy: Strategy, shape: Shape, variables: Array) -> Strategy:
@@ -124,9 +125,8 @@ class _Batch:
         """Where a plan of the rows' own does not fit the limits, the engine's still does."""
         fixed = (self._rows.states.min(axis=0) != MISSING)[self._core.variables]
         strategy, runner = self._runner.plan.strategy, self._runner
-        fixed &= len(log_zs) * _running(strategy) > _planning(
-            self._core
-        )  # or a plan for the columns cannot repay itself
+        # A plan for the observed columns cannot repay itself on a batch that is quicker than the planning.
+        fixed &= len(log_zs) * _running(strategy) > _planning(self._core)
         columns = _Columns(self._core, fixed)
         with suppress(TooExpensive):
             if fixed.any():

@@ -11,15 +11,15 @@ from factoralg.errors import ImpossibleEvidence
 from factoralg.network.core import Core, reduce
 from factoralg.network.shape import Network
 from factoralg.planning.elimination import Graph
-from factoralg.planning.plan import ContractionPlan
+from factoralg.planning.plan import ENTRY_COST, ContractionPlan
 from factoralg.planning.search import SECOND, greedy
 from factoralg.results import Marginals
 from factoralg.runtime.limits import FREE_BYTES, Limits
 
 # Nanoseconds that a run may take, which is about half of what reducing and planning take at the least.
 _QUICK = 4e5
-# The least that a run takes for each entry and each slot. They rule most models out before any planning.
-_PER_ENTRY, _PER_SLOT = 15.0, 300.0
+# The least that a run takes for each slot. With the entries' cost, it rules most models out before any planning.
+_PER_SLOT = 300.0
 # Each holds up to FREE_BYTES, and a program seldom goes back and forth among more models.
 _KEPT = 8
 
@@ -37,7 +37,7 @@ def standing_marginals(model: Model) -> Marginals | None:
 
 
 def _least_cost(network: Network) -> float:
-    return _PER_ENTRY * (len(network.logs) + network.shape.state_starts[-1]) + _PER_SLOT * len(network.shape.members)
+    return ENTRY_COST * (len(network.logs) + network.shape.state_starts[-1]) + _PER_SLOT * len(network.shape.members)
 
 
 @lru_cache(_KEPT)
@@ -49,6 +49,6 @@ def _planned(network: Network) -> tuple[Core, Runner] | None:
     if strategy.cost > _QUICK:
         return None
     plan = ContractionPlan(strategy, strategy.tree, math.inf, ())
-    if SECOND * plan.seconds + _PER_ENTRY * len(core.logs) > _QUICK or plan.peak_bytes > FREE_BYTES:
+    if SECOND * plan.seconds + ENTRY_COST * len(core.logs) > _QUICK or plan.peak_bytes > FREE_BYTES:
         return None
     return core, Runner(plan, Limits(FREE_BYTES, 1))

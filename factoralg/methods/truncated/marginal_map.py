@@ -74,6 +74,7 @@ class MarginalSearch:
         self._chosen, self._seen = np.isin(self._core.variables, positions), set[bytes]()
         self._state, self.log_weight = np.zeros(len(self._chosen), np.int64), -math.inf
         self.upper, self.optimal = ceiling(self._core) + rounding_margin(self._core), False
+        self._ahead: dict[float, tuple[Network, Array]] = {}  # sums that were made before `relax` needed them
         self._last_kept: Any = None
 
     @property
@@ -101,11 +102,12 @@ class MarginalSearch:
         )
 
     def sums_out_all(self, bits: float) -> bool:
-        return bool(self._chosen[summed_out(self._core, ~self._chosen, bits)[1]].all())
+        _, kept = self._ahead[bits] = summed_out(self._core, ~self._chosen, bits)
+        return bool(self._chosen[kept].all())
 
     def relax(self, bits: float, best: Callable[[Model], MostProbable]) -> None:
         """Sum out what fits in 2^bits entries, and let `best` maximise over all the other variables."""
-        network, kept = summed_out(self._core, ~self._chosen, bits)
+        network, kept = self._ahead.pop(bits) if bits in self._ahead else summed_out(self._core, ~self._chosen, bits)
         if np.array_equal(kept, self._last_kept):
             return  # the same relaxation again
         self._last_kept = kept

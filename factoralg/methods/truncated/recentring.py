@@ -78,8 +78,8 @@ class Recentring:
         # Where an edge of the model is cut, its own correlation is lost to first order.
         error, cut, pool = TUNING.own_doubt * self.best.error, math.sqrt(self.truncation.discarded.max()), self._pool
         one_sided = self.best.modes > 1 or max(self._drift, self._first_cut) > TUNING.mode_drift
-        best = replace(self.best, error=error, entry_error=cut, one_sided=one_sided)
-        best = replace(best, local_log_z_error=best.log_z_error)
+        local = self.best.log_z_error
+        best = replace(self.best, error=error, entry_error=cut, one_sided=one_sided, local_log_z_error=local)
         if not pool.worth and not self.is_plain and self.left > 0:
             self._draw(self._centre)
         if pool.worth < TUNING.few_draws:

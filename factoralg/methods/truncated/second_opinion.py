@@ -46,26 +46,25 @@ def checked(core: Core, first: Estimate, tau: int, limits: Limits) -> tuple[Esti
     """A small population, and larger ones while they leave a doubt. Also returns the bytes that they took."""
     images, peak = symmetries(core), 0
     found = first = _all_modes(core, first, images) if images else first
-    # Under a deadline, the time of a last population is better spent on a wider run.
-    last = tau >= TUNING.last_tau and remaining() == math.inf
-    sizes = [*TUNING.opinions, *[TUNING.last_opinion] * last]
-    for done, population in enumerate(opinions(core, tau, limits, sizes), 1):
+    for done, population in enumerate(opinions(core, tau, limits, [*TUNING.opinions, TUNING.last_opinion]), 1):
         peak = max(peak, population_bytes(core, population.weights.size) - FREE_BYTES)
         if (measured := population.measured()) is None:
             break
         second, noise = measured
         second = replace(second, beliefs=orbit_means(second.beliefs, images))
         found, settled = _weighed(core, first, second, noise)
-        cheap = population.weights.size * population.sweeps * sweep_work(core) < TUNING.last_work
-        if settled or (done == len(TUNING.opinions) and not (cheap and _is_mendable(found, second))):
+        if settled or (done == len(TUNING.opinions) and not _earns_last(tau, population, found, second)):
             break
     return found, peak
 
 
-def _is_mendable(found: Estimate, second: Estimate) -> bool:
-    """Whether the answer is too rough to keep, and the populations sound enough that a larger one will mend it."""
+def _earns_last(tau: int, population: Population, found: Estimate, second: Estimate) -> bool:
+    """Whether the answer is too rough to keep, and this population so quick and sound that a larger one mends it."""
+    if tau < TUNING.last_tau or remaining() < math.inf:  # under a deadline, the time is better spent on a wider run
+        return False
     rough = found.error > TUNING.last_error or found.log_z_error > TUNING.last_log_z
-    return rough and second.log_z_error < TUNING.sound_log_z
+    quick = population.weights.size * population.sweeps * sweep_work(population.core) < TUNING.last_work
+    return rough and quick and second.log_z_error < TUNING.sound_log_z
 
 
 def _all_modes(core: Core, found: Estimate, images: list[Array]) -> Estimate:
