@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import islice
 from operator import getitem
 from typing import Any
@@ -14,13 +14,11 @@ import numpy as np
 from factoralg.algebra.evidence import state_index
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import name_of, names_of
-from factoralg.engines.local.population import COVER
-from factoralg.engines.local.search import SEARCH_WORK, repaired
 from factoralg.errors import ImpossibleEvidence, unknown
 from factoralg.network.core import Core
-from factoralg.network.estimate import Estimate, ceiling
+from factoralg.network.estimate import COVER
 from factoralg.network.rounding import rounding_doubt, rounding_margin, weight_tolerance
-from factoralg.network.runs import log_sum, owners_of, run_argmax, starts_of
+from factoralg.network.runs import log_sum, owners_of, starts_of
 from factoralg.network.shape import Name
 from factoralg.planning.plan import Plan
 from factoralg.runtime.jit import Array
@@ -29,8 +27,6 @@ from factoralg.text import BriefDict, as_html, as_text, brief
 
 EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
 _SHOWN = 12
-# Visits of each table entry that a search for one possible state may take, about as many as the passes themselves.
-_SEARCH_ROUNDS = 20_000
 
 
 class Marginals(Mapping[Name, Array]):
@@ -210,19 +206,10 @@ class Inference:
         if kind == EXACT:
             kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
             details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
-        elif log_z is not None:
-            log_z, details["log_z_error"] = within_reason(core, beliefs, log_z, kind, details.get("log_z_error"))
         if factors is not None:
             factors.error = details.get("error")
         marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT, details.get("error"))
         return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
-
-    @classmethod
-    def estimated(cls, model: Model, core: Core, found: Estimate, method: Any, **details: Any) -> Any:
-        errors = {"error": float(min(found.error + 1e-13, 1)), "log_z_error": found.log_z_error}
-        made = cls.of(model, core, found.beliefs, found.log_z, ESTIMATE, method, **errors, **details)
-        made.factor_marginals.error = min(1.0, made.error + max(found.entry_error, 0))
-        return made
 
     def summary(self) -> list[tuple[str, str]]:
         lines = [("log Z", "not given by this method" if self.log_z is None else f"{self.log_z:.12g} ({self.kind})")]
@@ -240,24 +227,6 @@ class Inference:
 
     def _repr_html_(self) -> str:
         return as_html(f"Inference by {type(self.method).__name__}", self.summary() + self.marginals._lines())
-
-
-def within_reason(core: Core, beliefs: Array, log_z: float, kind: str, error: float | None) -> tuple[float, float]:
-    """log Z and its error, kept between the weight of a state that the beliefs point to and the tables' maxima."""
-    state = run_argmax(beliefs[: core.unary_count], core.shape.state_starts)
-    lower, upper, margin = float(core.log_weight(state)), ceiling(core), rounding_margin(core)
-    if lower == -math.inf:
-        lower = float(core.log_weight(repaired(core, state, min(SEARCH_WORK, _SEARCH_ROUNDS * core.links), beliefs)))
-    lower, upper = (
-        max(lower, log_z) if kind == LOWER_BOUND else lower,
-        min(upper, log_z) if kind == UPPER_BOUND else upper,
-    )
-    kept = min(max(log_z, lower - margin), upper + margin)
-    most = max(kept - lower, upper - kept) + 2 * margin
-    # An estimate that had to be moved by more than its own error has shown that error to be worthless.
-    if error is None or lower == -math.inf or abs(kept - log_z) > error:
-        return kept, float(most)
-    return kept, float(min(error + margin, most))
 
 
 class ExactNumber(float):
@@ -404,6 +373,12 @@ class Samples:
     log_weights: Array
     exact: bool
     model: Model
+    _most_worth: float = field(default=math.inf, kw_only=True)
+
+    @staticmethod
+    def of(model: Model, indices: Array, log_weights: Array, most_worth: float) -> Samples:
+        """Weighted draws that are worth less than their weights say, being related or blind to a mode."""
+        return Samples(indices, log_weights, False, model, _most_worth=most_worth)
 
     @property
     def variables(self) -> tuple[Name, ...]:
@@ -420,7 +395,7 @@ class Samples:
     def effective_size(self) -> float:
         """The number of exact draws that these are worth."""
         squares = float(np.square(self.weights).sum())
-        return float(len(self)) if self.exact else 1 / squares if squares else 0.0
+        return float(len(self)) if self.exact else min(1 / squares, self._most_worth) if squares else 0.0
 
     @property
     def log_z(self) -> float:

@@ -1,6 +1,7 @@
 """Kinds of model on which stated errors are calibrated. Each takes a NumPy generator, and is within exact reach."""
 
 import itertools
+from functools import partial
 
 import numpy as np
 from lattices import hard_core, ising, lattice, pairwise, potts, shuffled
@@ -207,6 +208,65 @@ def regression(rng):
     )
 
 
+def rival_regions(rng, shape, states):
+    """A strongly coupled grid with a region that prefers another state than the rest. In half the draws, the two best
+    ways to fill it are of like weight."""
+    side = 15 if states == 2 else 10
+    rows, columns = np.divmod(np.arange(side**2), side)
+    depth = np.minimum(np.minimum(rows, columns), side - 1 - np.maximum(rows, columns))
+    inside = {
+        "rim": depth >= rng.integers(1, 4),
+        "band": np.abs((rows, columns)[rng.integers(2)] - side * rng.uniform(0.35, 0.6))
+        < side * rng.uniform(0.15, 0.3),
+        "disc": np.hypot(*(np.array([rows, columns]) - side * rng.uniform(0.4, 0.55, (2, 1))))
+        < side * rng.uniform(0.25, 0.42),
+    }[shape]
+    edges, coupling, pull = lattice(side, side), rng.uniform(2, 10), rng.uniform(0.3, 3)
+    fields = rng.normal(0, sometimes(rng, 0.1), (side**2, states))
+    fields[~inside, 0] += pull
+    # The region must pay for a wall around it, or else for turning all the rest over.
+    price = min(coupling * np.sum(inside[edges[:, 0]] != inside[edges[:, 1]]), pull * np.sum(~inside))
+    lead = rng.normal(0, 4) if rng.integers(2) else price * rng.uniform(-0.4, 0.6)
+    fields[inside, states - 1] += (price + lead) / inside.sum()
+    return pairwise(edges, coupling * np.eye(states), fields)
+
+
+def mirrored(rng):
+    """Heights with a reflection, under which the middle one is its own image."""
+    heights = np.arange(-1.0, 2) if rng.integers(3) else np.arange(-2.0, 3)
+    edges = [complete(40 // len(heights)), lattice(*[27 // len(heights) + 1] * 2)][rng.integers(2)]
+    coupling = rng.uniform(0.5, 2.5) * (edges.max() + 1) / len(edges) / heights.max() ** 2
+    fields = np.tile(-rng.uniform(-0.3, 1.5) * (heights / heights.max()) ** 2, (edges.max() + 1, 1))
+    return pairwise(edges, coupling * np.outer(heights, heights), fields)
+
+
+def cyclic(rng):
+    """Random tables that depend only on the difference of two states, so that a rotation changes no weight."""
+    states = rng.integers(3, 5)
+    edges, gaps = random_graph(rng, 26, 62), np.subtract.outer(range(states), range(states)) % states
+    tables = rng.normal(0, rng.uniform(0.3, 1.5), (62, states)) + rng.uniform(0, 1.5) * (np.arange(states) == 0)
+    return pairwise(edges, tables[:, gaps], np.zeros((26, states)))
+
+
+def on_edges(side, table_at, weights=(1, 1)):
+    """A bit on each edge of a grid, and at each vertex the table `table_at(vertex, its edges)`."""
+    edges = lattice(side, side)
+    touching = [np.flatnonzero((edges == v).any(axis=1)).tolist() for v in range(side**2)]
+    factors = [fa.Factor(scope, table_at(v, scope)) for v, scope in enumerate(touching)]
+    return fa.Model(factors + [fa.Factor([e], weights) for e in range(len(edges))])
+
+
+def ones_in(scope):
+    return np.indices((2,) * len(scope)).sum(axis=0)
+
+
+def syndromes(rng):
+    """Rare flips on the edges of a grid, seen only through the parity at each vertex."""
+    flips = np.isin(np.arange(312), rng.choice(312, 40, False))
+    chance = 10 ** -rng.uniform(1, 6)
+    return on_edges(13, lambda _, scope: 1.0 * ((ones_in(scope) + flips[scope].sum()) % 2 == 0), (1 - chance, chance))
+
+
 def sometimes(rng, value):
     return value * rng.integers(2)
 
@@ -248,6 +308,14 @@ TUNED_ON = {
     "Baxter-Wu": baxter_wu,
     "three cliques": three_cliques,
     "first-order Potts": lambda rng: potts(lattice(6, 6), 12, rng.uniform(1.5, 1.9), 0.05, rng),
+    **{
+        f"rival {shape}, {states} states": partial(rival_regions, shape=shape, states=states)
+        for shape in ("rim", "band", "disc")
+        for states in (2, 3)
+    },
+    "mirrored heights": mirrored,
+    "cyclic tables": cyclic,
+    "syndromes": syndromes,
 }
 # No number was tuned on these. One that has been looked into moves up, and a new one takes its place.
 KEPT_BACK = {

@@ -9,7 +9,8 @@ import numpy as np
 
 import factoralg as fa
 from factoralg.runtime.jit import Kernel
-from factoralg.runtime.progress import Compilation, report
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import Compilation
 
 
 def _jobs() -> Iterator[Callable[[], Any]]:
@@ -37,6 +38,6 @@ def precompile() -> float:
     jobs, Kernel.eager, Compilation.announced = list(_jobs()), True, True
     with warnings.catch_warnings(action="ignore"):
         for done, job in enumerate(jobs):
-            report("Compiling", done / len(jobs))
+            Limits.of().report("Compiling", done / len(jobs))
             job()
     return Compilation.seconds

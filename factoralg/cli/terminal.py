@@ -40,6 +40,8 @@ class _Bar(Watcher):
             self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
             self._task = self._progress.add_task(stage, total=1.001)
             self._progress.start()
+        if error := getattr(self.best, "error", None):
+            stage = f"{stage}; the error so far is about {error:.1g}"
         self._progress.update(self._task, description=stage, completed=min(fraction, 1))
 
     def close(self) -> None:

@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import math
+from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import table_model
+from factoralg.algebra.model import Model, lowered, table_model
 from factoralg.algebra.rows import MISSING
 from factoralg.learning.cases import Cases
 from factoralg.learning.data import Data
 from factoralg.learning.design import Design
-from factoralg.methods.protocol import Method, pinned
+from factoralg.methods.protocol import pinned, plainly_exact
+from factoralg.methods.truncated.nearby import Nearby
 from factoralg.network.core import clamped
 from factoralg.network.runs import expected, ranges, reduce_runs
 from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.runtime.threads import load
 
 # Gaps that touch each other are summed out by listing their joint states, up to this many bits of them.
@@ -27,6 +28,8 @@ _LISTED_BITS = 9
 _LEAST_ROWS = 20
 # The step of the differences that give the information, in log weights.
 _STEP = 1e-5
+# Plans under `tau=` that are kept. Rows with hard evidence each have a shape of their own, and share the last place.
+_KEPT_PLANS = 4
 
 
 class PseudoLikelihood:
@@ -61,11 +64,11 @@ class PseudoLikelihood:
 class LogLikelihood:
     """Σ over rows of log Z(θ | row) - log Z(θ). Only rows with wide gaps or soft evidence need inference."""
 
-    def __init__(self, design: Design, data: Data, method: Method, limits: Limits) -> None:
+    def __init__(self, design: Design, data: Data, method: Any, limits: Limits) -> None:
         self._design, self._data, self._method, self._limits, self.error = design, data, method, limits, 0.0
-        planned, shape = pinned(method, design.blank), design.core.shape
-        self._runner = planned.runner(design.blank, limits, 100) if hasattr(planned, "runner") else None
-        self.exact = self._runner is not None
+        planned, shape = pinned(method, design.blank, limits), design.core.shape
+        self._runner = planned.runner(design.blank, limits, 100) if plainly_exact(planned) else None
+        self.exact, self._plans = self._runner is not None, list[Nearby]()
 
         rows, variables, labels = _gaps(shape, data)
         wide = np.zeros(len(data.states), bool)
@@ -118,6 +121,14 @@ class LogLikelihood:
             return self._data.soft.get(row, np.zeros(self._design.core.unary_count))
         return clamped(self._design.core.shape, self._data.states[row], self._data.states[row] != MISSING)
 
+    def _planned_for(self, model: Model) -> Nearby:
+        shape = lowered(model).core.shape
+        found = next((plan for plan in self._plans if plan.shape.same_as(shape)), None)
+        if found is None:
+            found = Nearby(self._method, model, self._limits)
+            self._plans[_KEPT_PLANS - 1 :] = [found]
+        return found
+
     def _inferred(self, thetas: Array) -> tuple[float, Array]:
         """The value at the first row of `thetas`, and the gradient at each. The others must be near the first."""
         design, shape = self._design, self._design.core.shape
@@ -126,7 +137,7 @@ class LogLikelihood:
         for some in np.array_split(np.arange(len(thetas)), 1 + (len(thetas) - 1) // room):
             step = room // len(some) if self.exact else 1
             for part in (slice(low, low + step) for low in range(0, len(self._jobs), step)):
-                report("Fitting", part.start / len(self._jobs))
+                self._limits.report("Fitting", part.start / len(self._jobs))
                 scales, weights = self._scales[part, None], self._weights[part]
                 logs = (scales * thetas[some]).reshape(-1, thetas.shape[1]) @ design.values + design.base
                 logs[:, : design.core.unary_count] += np.repeat(
@@ -135,9 +146,8 @@ class LogLikelihood:
                 if self._runner is not None:
                     log_zs, beliefs = self._runner.many_beliefs(np.ascontiguousarray(logs), shape.count)
                 else:
-                    log_zs, beliefs, error = self._method.nearby(
-                        table_model(shape, logs[0].copy(), True), logs, self._limits
-                    )
+                    model = table_model(shape, logs[0].copy(), True)
+                    log_zs, beliefs, error = self._planned_for(model)(model, logs)
                     self.error += abs(weights[0]) * error
                 value += weights @ log_zs[:: len(some)] if some[0] == 0 else 0.0
                 means = (beliefs @ design.values.T).reshape(len(weights), len(some), -1)

@@ -7,18 +7,17 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from factoralg.algebra.features import AtLeast
 from factoralg.algebra.model import Model, lowered
-from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
-from factoralg.methods.anytime import Anytime
+from factoralg.methods.anytime.method import Anytime
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.truncated.method import Truncated
 from factoralg.methods.variational.mean_field import MeanField
 from factoralg.methods.variational.tree_reweighted import TreeReweighted
 from factoralg.network.rounding import rounding_margin
 from factoralg.planning.plan import Plan
-from factoralg.results import EXACT, LOWER_BOUND, UPPER_BOUND, Bounds, Inference, Marginals, MostProbable, Samples
-from factoralg.runtime.jit import Array
+from factoralg.results import EXACT, LOWER_BOUND, UPPER_BOUND, Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
 
 
@@ -26,51 +25,38 @@ class Method(Protocol):
     """A frozen dataclass with some of these functions. It answers the questions whose functions it has."""
 
     def infer(self, model: Model, limits: Limits) -> Inference: ...
+
     def plan(self, model: Model, limits: Limits) -> Plan: ...
+
     def bounds(self, model: Model, limits: Limits) -> Bounds: ...
+
     def state_bounds(self, model: Model, limits: Limits) -> Bounds: ...
+
+    def threshold_bounds(self, model: Model, event: AtLeast, limits: Limits) -> Bounds: ...
+
     def most_probable(self, model: Model, limits: Limits) -> MostProbable: ...
+
     def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable: ...
+
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples: ...
-
-    def log_partition(self, model: Model, limits: Limits) -> float:
-        """For a method that has a shorter way to it than `infer`."""
-
-    def ready_marginals(self, model: Model) -> Marginals | None:
-        """Exact ones, where they take no planning and next to no memory."""
-
-    def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
-        """For an exact method: what runs its plan on other numbers."""
-
-    def pinned(self, model: Model) -> Method:
-        """The method with its planning done, for use on many models of this shape."""
-
-    def unseen(self) -> Method:
-        """For an answer that does not show its plan, which then need only be good enough."""
-
-    def confined(self, memory: int) -> Method:
-        """For a method whose planning can give up sooner if it knows the user's limit."""
-
-    def exactly(self) -> tuple[Exact, int | None]:
-        """The exact method that it allows, and the width that this must keep to."""
-
-    def is_exact_on(self, model: Model) -> bool:
-        """For a method that cuts edges, and so must not be handed a quantity as one more edge."""
 
     def population(self, model: Model, limits: Limits) -> Samples | None:
         """Weighted draws in 16 independent blocks of equal length, for quantities that beliefs do not give."""
 
-    def nearby(self, model: Model, rows: Array, limits: Limits) -> tuple[Array, Array, float]:
-        """log Z and its gradient for rows of log weights near the model's, smoothly; and the first log Z's error."""
+    # The rest are no questions, but what the questions cannot work out for themselves.
 
-    def improved(self, model: Model, limits: Limits, ask: Callable[[Any], Any]) -> Any:
-        """For a method that tries others in turn: the answer of theirs that has the least `error`."""
+    @property
+    def needs_tables(self) -> bool:
+        """False for a method that takes a polynomial whose tables would not fit."""
 
-    def after(self, spent: float) -> Method:
-        """For a method with a time limit, once so many seconds have gone into preparing the model."""
+    def pinned(self, model: Model, limits: Limits) -> Method:
+        """The method with its planning done, for use on many models of this shape. It is `Exact` if the answer is."""
 
-    def shared(self, count: int) -> Method:
-        """For one of `count` runs that share its budget."""
+    def exactly(self) -> tuple[Exact, int | None]:
+        """The exact method that it allows, and the width that this must keep to."""
+
+    def improved(self, model: Model, limits: Limits, ask: Callable[[Any, Limits], Any]) -> Any:
+        """For a method that tries others in turn: the best that their answers, which have an `error`, support."""
 
 
 _QUESTIONS = {
@@ -111,8 +97,13 @@ def inferred(method: Any, model: Model, limits: Limits) -> Inference:
     return result
 
 
-def pinned(method: Any, model: Model) -> Any:
-    return method.pinned(model) if hasattr(method, "pinned") else method
+def pinned(method: Any, model: Model, limits: Limits) -> Any:
+    return method.pinned(model, limits) if hasattr(method, "pinned") else method
+
+
+def plainly_exact(method: Any) -> Exact | None:
+    """The junction tree has shorter ways to many answers than `infer`, and this is the one test for it."""
+    return method if isinstance(method, Exact) else None
 
 
 def log_z_bounds(method: Any, model: Model, limits: Limits) -> Bounds:

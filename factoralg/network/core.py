@@ -104,6 +104,8 @@ class Core(Network):
         """A state of ours, or rows of them, in the source's variables and numbering."""
         starts = self.source.state_starts
         kept = np.flatnonzero(self.alive)
+        if len(kept) == self.unary_count == len(self.alive):  # nothing was taken out
+            return state.astype(np.int64)
         first = np.searchsorted(kept, starts[:-1])
         rank = np.zeros((*state.shape[:-1], len(first)), np.int64)
         rank[..., self.variables] = state

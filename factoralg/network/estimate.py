@@ -1,51 +1,210 @@
-"""An approximate answer about a core, and what can be known of the truth for free."""
+"""What a stage of an approximation says about a core, and the one rule by which several stages make an answer.
+
+`docs/errors.md` gives the rule in words. Nothing else decides an error that is stated.
+"""
 
 from __future__ import annotations
 
 import math
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from factoralg.network.core import Core
-from factoralg.network.runs import reduce_runs, spread
-from factoralg.network.symmetry import orbit_means, symmetries
+from factoralg.network.runs import reduce_runs, run_argmax
 from factoralg.runtime.jit import Array
+
+# With the largest of many noisy standard errors, this multiple covers nineteen cases in twenty.
+COVER = 3.0
+# Standard errors that one of thousands of values does not reach by chance.
+_OUTLIER = 4.5
+# Nor do all their squares together reach this multiple of their variance, though they may move as one.
+_EXCESS_VARIANCE = 4.0
+# A value that misses a noisy one by less than this multiple of the variance is likely the nearer to the truth.
+_WITHIN_NOISE = 2.0
+# A measured error is this many times likelier to hold than one that a stage gave itself, and grows no further.
+_MOST_RAISED = 3.0
+# A floor lies this multiple of a measured error below the value or, by Markov's inequality, at most this far.
+_FLOOR_MARGIN, _MARKOV_MARGIN = 1.5, 4.0
+# What has been shown to be missing is only a part of what is.
+_SHOWN_SHARE = 0.5
+# Marginals this far from their symmetric mean are those of one mode out of several equal ones.
+_BROKEN = 0.2
+
+
+@dataclass(frozen=True, eq=False)
+class Claim:
+    """Some values, and how far off any of them may be.
+
+    `noise` has their standard errors if independent draws measured them. Otherwise the error is the stage's own word.
+    """
+
+    values: Array
+    error: float
+    noise: Array | None = None
+
+    @staticmethod
+    def of(value: float, error: float, *, measured: bool = False) -> Claim:
+        return Claim(np.array([value], float), error, np.array([error / COVER]) if measured else None)
+
+    @property
+    def value(self) -> float:
+        return float(self.values[0])
+
+    def doubted(self, error: float) -> Claim:
+        return replace(self, error=max(self.error, error))
+
+    def gap(self, other: Claim) -> float:
+        return float(np.abs(self.values - other.values).max(initial=0))
+
+
+@dataclass(frozen=True, eq=False)
+class Symmetry:
+    """Entries with one number in `orbits` have the same true belief."""
+
+    orbits: Array
+    state_starts: Array
+
+    def evened(self, values: Array) -> Array:
+        orbits = self.orbits[: len(values)]
+        return np.bincount(orbits, values)[orbits] / np.bincount(orbits)[orbits]
+
+    @property
+    def fixes_marginals(self) -> bool:
+        """Only if it takes every state of a variable to every other. A reflection leaves a middle state alone."""
+        own = self.orbits[: self.state_starts[-1]]
+        lowest, highest = (reduce_runs(end, own, self.state_starts) for end in (np.minimum, np.maximum))
+        return np.array_equal(lowest, highest)
 
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """Beliefs about a core's entries. `change` is how far the marginals last moved.
+    """The record that every stage returns. A stage leaves out what it has nothing to say about."""
 
-    `error` is how wrong a marginal may be, `log_z_error` the same for log Z, and `floor` a log Z that draws have shown
-    to be reached.
-    """
-
-    log_z: float
-    beliefs: Array
-    change: float = 1.0
-    error: float = 1.0
-    log_z_error: float = math.inf
-    floor: float = -math.inf
+    log_z: Claim | None = None
+    marginals: Claim | None = None  # about the states
+    beliefs: Array | None = None  # about all the entries, of which the first are the marginals
     entry_error: float = 0.0  # how much more wrong than a marginal the belief about a coupling may be
-    one_sided: bool = False  # whether its errors were measured around modes, and so hold only if it missed none
-    modes: int = 1  # how many it added up
-    local_log_z_error: float = math.inf  # the error of log Z that was measured there, before any draws
+    change: float = 0.0  # how far the marginals last moved
+    floor: float = -math.inf  # a log Z that has been shown to be reached
+    ceiling: float = math.inf
+    state_floors: Array | None = None  # for each state, a log weight that the states with it have been shown to reach
+    symmetry: Symmetry | None = None
+    source: Any = None  # whatever its maker wants to know it by, if its marginals are the ones that are kept
+
+    def lacking(self, ratio: float) -> Estimate:
+        """The record of a stage that may have lost modes of `ratio` times the weight that it saw."""
+        if self.log_z is None or self.marginals is None:
+            return self
+        marginals = replace(self.marginals, error=min(self.marginals.error + 1 - 1 / (1 + ratio), 1.0))
+        return replace(self, log_z=replace(self.log_z, error=self.log_z.error + math.log1p(ratio)), marginals=marginals)
 
 
-def ceiling(core: Core) -> float:
-    """No log Z is larger: every coupling is at its best entry."""
-    tops = reduce_runs(np.maximum, core.logs, core.shape.offsets)
-    unaries = np.exp(core.logs[: core.unary_count] - spread(tops[: len(core.variables)], core.shape.state_starts))
-    return float(tops.sum() + np.log(reduce_runs(np.add, unaries, core.shape.state_starts)).sum())
+def floor_under(measured: Claim) -> float:
+    """Of the log of an unbiased estimate of Z. It is seldom too high by much, however unreliable it is."""
+    return measured.value - min(_FLOOR_MARGIN * measured.error, _MARKOV_MARGIN)
 
 
-def symmetrised(core: Core, found: Estimate) -> Estimate:
-    """Averaged over the model's symmetries, which can only bring beliefs nearer to the truth."""
-    images = symmetries(core)
-    if not images:
-        return found
-    uniform = not np.ptp(orbit_means(np.arange(len(found.beliefs)) % core.shape.cards[0], images)[: core.unary_count])
-    if uniform:  # by symmetry alone, so the marginals are right and only the couplings' beliefs are in doubt
-        found = replace(found, change=0.0, error=0.0, entry_error=found.error + found.entry_error)
-    return replace(found, beliefs=orbit_means(found.beliefs, images))
+def combine(records: Iterable[Estimate]) -> Estimate:
+    """The answer that the records support. At least one must have log Z, and one the marginals."""
+    listed = list(records)
+    floor, ceiling = max(one.floor for one in listed), min(one.ceiling for one in listed)
+    floor = min(floor, ceiling)
+    shown = [one.state_floors for one in listed if one.state_floors is not None]
+    state_floors = np.max(shown, axis=0) if shown else None
+    symmetry = next((one.symmetry for one in listed if one.symmetry), None)
+
+    answers = [_held_to(_evened(one, symmetry), floor, ceiling, state_floors) for one in listed]
+    log_zs, believers = [one.log_z for one in answers if one.log_z], [one for one in answers if one.marginals]
+    _, log_z = reconciled(log_zs)
+    kept, marginals = reconciled([one.marginals for one in believers if one.marginals])
+
+    found = replace(believers[kept], floor=floor, ceiling=ceiling, state_floors=state_floors, symmetry=symmetry)
+    log_z = replace(log_z, error=min(log_z.error, max(log_z.value - floor, ceiling - log_z.value)))
+    found = replace(found, log_z=log_z, marginals=replace(marginals, error=min(marginals.error, 1.0)))
+    if symmetry and symmetry.fixes_marginals:  # which leaves the couplings' beliefs as doubtful as they were
+        entry_error = found.entry_error + min(marginals.error, 1.0)
+        return replace(found, marginals=Claim(marginals.values, 0.0), entry_error=entry_error, change=0.0)
+    return found
+
+
+def reconciled(claims: Sequence[Claim]) -> tuple[int, Claim]:
+    """Which claim to keep, and that claim with the error that all of them together leave it."""
+    raised = [max(_after_meeting(one, other) for other in claims) for one in claims]
+    surest = min(range(len(claims)), key=lambda i: (raised[i], claims[i].noise is None))
+    noise = claims[surest].noise
+    quiet = [i for i, one in enumerate(claims) if one.noise is None and _is_within(one, claims[surest], noise)]
+    kept = min(quiet, key=raised.__getitem__, default=surest)
+    return kept, replace(claims[kept], error=min(raised[kept], claims[kept].gap(claims[surest]) + raised[surest]))
+
+
+def _is_within(claim: Claim, other: Claim, noise: Array | None) -> bool:
+    gaps = claim.values - other.values
+    return noise is not None and claim.error < math.inf > other.error and gaps @ gaps < _WITHIN_NOISE * (noise @ noise)
+
+
+def _after_meeting(claim: Claim, other: Claim) -> float:
+    """If the two cannot both be right, the claim's error must reach as far as the other does."""
+    if not _contradict(claim, other):
+        return claim.error
+    reach = claim.gap(other) + other.error
+    if claim.noise is not None and other.noise is None:
+        reach = min(reach, _MOST_RAISED * claim.error)
+    return max(claim.error, reach)
+
+
+def _contradict(first: Claim, second: Claim) -> bool:
+    if first.gap(second) > first.error + second.error:
+        return True
+    if (first.noise is None) == (second.noise is None):
+        return False
+    # Noise is known value by value, which tells more than the largest error does.
+    quiet, noisy = (first, second) if first.noise is None else (second, first)
+    assert noisy.noise is not None
+    scale = max(1.0, noisy.error / (COVER * noisy.noise.max(initial=0) + 1e-300))  # by which it has been doubted
+    if not scale < 1e100:
+        return False
+    gaps, noise = np.abs(first.values - second.values), scale * noisy.noise
+    noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
+    shown = float((gaps - _OUTLIER * noise).max())
+    if len(gaps) > 1 and gaps @ gaps > _EXCESS_VARIANCE * (noise @ noise):
+        shown = max(shown, _SHOWN_SHARE * float(gaps.max()))
+    return shown > _SHOWN_SHARE * quiet.error
+
+
+def _evened(record: Estimate, symmetry: Symmetry | None) -> Estimate:
+    """Averaging over a symmetry can only bring beliefs nearer. A stage that broke it has counted too few modes."""
+    if symmetry is None or record.marginals is None or record.beliefs is None:
+        return record
+    own, beliefs = record.marginals.values, symmetry.evened(record.beliefs)
+    mean, log_z = beliefs[: len(own)], record.log_z
+    if log_z is not None and log_z.noise is None:
+        # A mode's share is the mean's over its own, at the states that it is surest of.
+        peaks = symmetry.state_starts[:-1] + run_argmax(own, symmetry.state_starts)
+        modes = float(np.max(own[peaks] / mean[peaks]))
+        counted = round(modes) if np.abs(own - mean).max() > _BROKEN else 1
+        log_z = Claim(log_z.values + math.log(counted), log_z.error + abs(math.log(modes / counted)))
+    return replace(record, log_z=log_z, marginals=replace(record.marginals, values=mean), beliefs=beliefs)
+
+
+def _held_to(record: Estimate, floor: float, ceiling: float, state_floors: Array | None) -> Estimate:
+    """A stage that falls short of what has been shown has missed weight, which may lie anywhere."""
+    if record.log_z is None:
+        return record
+    log_z, marginals = bounded(record.log_z, floor, ceiling), record.marginals
+    if marginals is not None:
+        missed = -math.expm1(min(record.log_z.value + record.log_z.error - floor, 0))
+        if state_floors is not None:
+            least = np.exp(state_floors - (log_z.value + log_z.error))
+            missed = max(missed, float((least - marginals.values).max(initial=0)))
+        marginals = marginals.doubted(missed / _SHOWN_SHARE)
+    return replace(record, log_z=log_z, marginals=marginals)
+
+
+def bounded(claim: Claim, floor: float, ceiling: float) -> Claim:
+    """One value, kept between two limits. If that moves it by far more than its error, the error was worthless."""
+    value = min(max(claim.value, floor), ceiling)
+    moved = abs(value - claim.value)
+    error = claim.error if moved <= claim.error else math.inf if moved > COVER * claim.error else claim.error + moved
+    return replace(claim, values=np.array([value]), error=min(error, max(value - floor, ceiling - value)))

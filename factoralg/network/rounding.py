@@ -5,7 +5,7 @@ import math
 import numpy as np
 
 from factoralg.network.core import Core
-from factoralg.network.runs import expected, normalized, spread
+from factoralg.network.runs import expected, normalized, reduce_runs, spread
 from factoralg.network.shape import Network
 from factoralg.runtime.jit import Array
 
@@ -39,3 +39,10 @@ def rounding_margin(core: Network) -> float:
 def log_range(logs: Array) -> float:
     """No sum of some of the finite logs is larger than this in size."""
     return float(np.abs(logs[logs > -np.inf]).sum())
+
+
+def ceiling(core: Core) -> float:
+    """No log Z is larger: every coupling is at its best entry."""
+    tops = reduce_runs(np.maximum, core.logs, core.shape.offsets)
+    unaries = np.exp(core.logs[: core.unary_count] - spread(tops[: len(core.variables)], core.shape.state_starts))
+    return float(tops.sum() + np.log(reduce_runs(np.add, unaries, core.shape.state_starts)).sum())

@@ -3,6 +3,7 @@
 import numpy as np
 
 from factoralg.network.core import Core
+from factoralg.network.estimate import Symmetry
 from factoralg.network.runs import reduce_runs, spread, starts_of
 from factoralg.runtime.jit import Array
 
@@ -10,8 +11,8 @@ from factoralg.runtime.jit import Array
 _ROUNDING = 1e-13
 
 
-def symmetries(core: Core) -> list[Array]:
-    """Of a rotation and a reflection of the states, those that hold, each as the image of every entry."""
+def _generators(core: Core) -> list[tuple[Array, Array]]:
+    """Of a rotation and a reflection of the states, those that hold: the image of each state, and of every entry."""
     shape, count = core.shape, int(core.shape.cards.max(initial=0))
     if not count or shape.cards.min() < count:
         return []
@@ -20,8 +21,23 @@ def symmetries(core: Core) -> list[Array]:
         moves = np.bincount(entries, (image[states] - states) * shape.strides[slots], len(logs))
         images = np.arange(len(logs)) + moves.astype(np.int64)
         if np.allclose(logs[images], logs, rtol=0, atol=_ROUNDING * np.abs(logs[logs > -np.inf][:-1]).max(initial=1)):
-            found.append(images)
+            found.append((image, images))
     return found
+
+
+def relabellings(core: Core) -> list[Array]:
+    """The image of each state under every symmetry, the identity first."""
+    generators, group = _generators(core), [tuple(range(core.shape.cards.max(initial=1)))]
+    for known in group:  # it grows while it is walked
+        group += [made for image, _ in generators if (made := tuple(image[list(known)].tolist())) not in group]
+    return [np.array(image, np.int32) for image in group]
+
+
+def symmetry_of(core: Core) -> Symmetry | None:
+    images, orbits = [entries for _, entries in _generators(core)], np.arange(len(core.logs))
+    while not np.array_equal(least := np.min([orbits, *(orbits[image] for image in images)], axis=0), orbits):
+        orbits = least
+    return Symmetry(orbits, core.shape.state_starts) if images else None
 
 
 def _without_fields(core: Core) -> Array:
@@ -33,11 +49,3 @@ def _without_fields(core: Core) -> Array:
     effects = np.bincount(targets, np.where(finite, core.logs, 0)[entries] * shares)
     moved = np.bincount(shape.slot_states, effects, len(finite)) - np.bincount(entries, effects[targets], len(finite))
     return core.logs + moved
-
-
-def orbit_means(values: Array, images: list[Array]) -> Array:
-    """Each entry's value, averaged over all the entries that the symmetries take it to."""
-    orbits = np.arange(len(values))
-    while not np.array_equal(least := np.min([orbits, *(orbits[image] for image in images)], axis=0), orbits):
-        orbits = least
-    return np.bincount(orbits, values)[orbits] / np.bincount(orbits)[orbits]

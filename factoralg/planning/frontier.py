@@ -5,8 +5,9 @@ from __future__ import annotations
 import itertools
 import math
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -16,7 +17,7 @@ from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
 
 # An operation reaches at most this many sites with its own table, so a bond carries one variable's state.
@@ -38,6 +39,15 @@ class Operation(NamedTuple):
     factors: list[int]
 
 
+class Drawing(NamedTuple):
+    """An operation as seen on the way back, when the variables that it leaves on the frontier are known."""
+
+    known: Array
+    unknown: Array
+    strides: Array  # of the known ones in its table
+    moves: Array  # in its table, for each joint state of the others
+
+
 @dataclass(frozen=True, eq=False)
 class Sweep:
     """For a core. `length` is the most sites at one time, and `work` about the number that all operations touch."""
@@ -49,7 +59,7 @@ class Sweep:
     work: int
 
     @staticmethod
-    def following(shape: Shape, order: Array, most_work: float = math.inf) -> Sweep | None:
+    def following(shape: Shape, order: Array, limits: Limits, most_work: float = math.inf) -> Sweep | None:
         """None if it takes more than `most_work`."""
         scopes, count = shape.scopes(), len(order)
         lasts = reduce_runs(np.maximum, np.argsort(order)[shape.members], shape.starts[:-1])[count:]
@@ -59,23 +69,75 @@ class Sweep:
         left = (np.bincount(shape.members, minlength=count) - 1).tolist()
         sites, operations, length, work, previous = list[int](), list[Operation](), 0, 0, -1
         for v, factors in zip(order.tolist(), due):
-            report("Planning a sweep", len(operations) / count)
+            limits.report("Planning a sweep", len(operations) / count)
             for number, (scope, group) in enumerate(_groups(v, factors, scopes, left, sites)):
                 for u in itertools.chain.from_iterable(scopes[factor] for factor in group):
                     left[u] -= 1
                 operations.append(_placed(sites, v if number == 0 else -1, scope, group, left, previous))
-                # On its way from the operation before, the train's centre passes each site at about half the cost.
-                way = abs(operations[-1].low - operations[max(len(operations) - 2, 0)].low)
-                length, work = max(length, len(sites)), work + len(operations[-1].slots) + max(way - 1, 0) // 2
+                length, work = max(length, len(sites)), work + _touched(operations)
             if work > most_work:
                 return None
             previous = v
         return Sweep(shape, order, operations, length, work)
 
+    @staticmethod
+    def across(shape: Shape, factors: Array, early_left: bool, limits: Limits, most_work: float) -> Sweep | None:
+        """Takes the couplings in this order, each with all its variables that are new. It suits variables on edges."""
+        scopes, count = shape.scopes(), len(shape.cards)
+        coming: list[list[int]] = [[] for _ in range(count)]  # each variable's couplings, the next one last
+        for factor in factors[::-1].tolist():
+            for v in scopes[factor]:
+                coming[v].append(factor)
+        times = dict(zip(factors.tolist(), range(len(factors))))
+        order = [v for v in range(count) if not coming[v]]
+        operations, sites, length, work = [Operation(0, (), (v,), []) for v in order], list[int](), 0, 0
+        for done, factor in enumerate(factors.tolist()):
+            limits.report("Planning a sweep", done / len(factors))
+            scope = scopes[factor]
+            for v in scope:
+                coming[v].pop()
+            places = [sites.index(v) for v in scope if v in sites]
+            new = [v for v in scope if v not in sites]
+            low, high = (min(places), max(places) + 1) if places else (len(sites), len(sites))
+
+            def side(v: int, low: int = low) -> tuple[int, int]:
+                """A new site goes toward the others of its next coupling or, failing those, by when that comes."""
+                partners = [sites.index(u) for u in scopes[coming[v][-1]] if u in sites]
+                when = times[coming[v][-1]]
+                return sum(1 if place >= low else -1 for place in partners), when if early_left else -when
+
+            slots = _taking(
+                [(u, u if coming[u] else -1) for u in sites[low:high]], sorted((v for v in new if coming[v]), key=side)
+            )
+            sites[low:high] = [after for _, after in slots if after >= 0]
+            listed = dict.fromkeys(u for slot in slots for u in slot if u in scope)
+            operations.append(Operation(low, tuple(slots), (*listed, *(u for u in scope if u not in listed)), [factor]))
+            order += new
+            length, work = max(length, len(sites)), work + _touched(operations)
+            if work > most_work:
+                return None
+        return Sweep(shape, np.array(order, np.int64), operations, length, work)
+
     @cached
     def tables(self) -> Shape:
         """One for each operation."""
         return Shape.of(self.shape.cards, (operation.scope for operation in self.operations))
+
+    @cached
+    def drawings(self) -> list[Drawing]:
+        """One for each operation."""
+        made, cards, starts = [], self.shape.cards.tolist(), self.tables.starts.tolist()
+        strides, patterns = self.tables.strides.tolist(), dict[Any, tuple[Array, Array]]()
+        for operation, low, high in zip(self.operations, starts, starts[1:]):
+            kept = {after for _, after in operation.slots}
+            known, unknown = ([v for v in operation.scope if (v in kept) == side] for side in (True, False))
+            own = dict(zip(operation.scope, strides[low:high]))
+            key = tuple(own[v] for v in known), tuple((cards[v], own[v]) for v in unknown)
+            if key not in patterns:
+                moves = map(sum, itertools.product(*(range(0, count * step, step) for count, step in key[1])))
+                patterns[key] = np.array(key[0], np.int64), np.fromiter(moves, np.int64)
+            made.append(Drawing(np.array(known, np.int64), np.array(unknown, np.int64), *patterns[key]))
+        return made
 
     @cached
     def growth(self) -> float:
@@ -95,6 +157,21 @@ class Sweep:
         """The largest for which a site has at most 2^tau entries, and scratch at most q² times that."""
         states = int(self.shape.cards.max())
         return int(math.sqrt(2.0**tau / states * min(1.0, states**2 / self.growth)))
+
+
+def _touched(operations: list[Operation]) -> int:
+    """By the last one. On its way from the one before, the train's centre passes each site at about half the cost."""
+    way = abs(operations[-1].low - operations[max(len(operations) - 2, 0)].low)
+    return len(operations[-1].slots) + max(way - 1, 0) // 2
+
+
+def _taking(slots: list[tuple[int, int]], new: list[int]) -> list[tuple[int, int]]:
+    """The slots with the new variables in those that come free, and the rest of them after the last of those."""
+    freed = [i for i, (_, after) in enumerate(slots) if after < 0]
+    for i, v in zip(freed, new):
+        slots[i] = slots[i][0], v
+    end = freed[-1] + 1 if freed else len(slots)
+    return [*slots[:end], *((-1, v) for v in new[len(freed) :]), *slots[end:]]
 
 
 def centre_of(sizes: Sequence[int]) -> int:
@@ -153,16 +230,33 @@ def _placed(sites: list[int], new: int, scope: set[int], group: list[int], left:
     return Operation(low, tuple(slots), (*listed, *(u for u in scope if u not in listed)), group)
 
 
-def best_sweep(shape: Shape, most_work: float = math.inf) -> Sweep | None:
+def best_sweep(shape: Shape, limits: Limits, most_work: float = math.inf) -> Sweep | None:
     """Of a few orders, the one that has a short frontier and touches few sites."""
-    graph, best = Graph.of(shape), None
-    fronts = [np.arange(len(shape.cards)), *(sweep(graph, seed) for seed in range(2)), *_from_lines(graph)]
-    for order in sorted(fronts, key=lambda order: _frontier(graph, order)):
-        if found := Sweep.following(shape, order, most_work):
+    best = None
+    for attempt in _attempts(shape, limits):
+        if found := attempt(most_work):
             best, most_work = found, 0.8 * found.work
-            if found.work < _PLANAR * len(order):
+            if found.work < _PLANAR * len(found.operations):
                 break
     return best
+
+
+def _attempts(shape: Shape, limits: Limits) -> Iterator[Callable[[float], Sweep | None]]:
+    """Where variables lie between two couplings, it is the couplings that form a lattice, and they are tried first."""
+    count = len(shape.cards)
+    couplings = shape.select(np.arange(count, shape.count - 1))
+    starts, slots = couplings.slots_by_variable
+    if 0 < couplings.count < count and np.diff(starts).max() <= _SITES:
+        between = Shape(np.full(couplings.count, 2), starts, couplings.slot_factors[slots])
+        for order, early_left in itertools.product(_fronts(Graph.of(between)), (False, True)):
+            yield partial(Sweep.across, shape, count + order, early_left, limits)
+    for order in _fronts(Graph.of(shape)):
+        yield partial(Sweep.following, shape, order, limits)
+
+
+def _fronts(graph: Graph) -> list[Array]:
+    orders = [np.arange(len(graph.bits)), *(sweep(graph, seed) for seed in range(2)), *_from_lines(graph)]
+    return sorted(orders, key=lambda order: _frontier(graph, order))
 
 
 def _frontier(graph: Graph, order: Array) -> int:

@@ -27,8 +27,8 @@ class TrainPlan(Plan):
 
     exact = False
 
-    def __init__(self, sweep: Sweep, rank: int, names: Sequence[Name], memory: int) -> None:
-        self.sweep, self.rank, self.names = sweep, rank, names
+    def __init__(self, sweep: Sweep, rank: int, names: Sequence[Name], memory: int, tau: int) -> None:
+        self.sweep, self.rank, self.names, self.tau, self.memory = sweep, rank, names, tau, memory
         states, count = int(sweep.shape.cards.max()), len(sweep.operations)
         self._site, self._slot_flops = states * rank**2, 3 * (states * rank) ** 3
         self.width, self.flops = whole_bits(math.log2(self._site)), sweep.work * self._slot_flops

@@ -1,6 +1,6 @@
 """Finds a cheap order and tree, and stops when planning would cost more than it can save.
 
-Effort is counted in predicted nanoseconds, so without a deadline the same shape always gets the same plan.
+Effort is counted in predicted nanoseconds, so the same shape always gets the same plan.
 """
 
 from __future__ import annotations
@@ -17,19 +17,21 @@ from factoralg.planning import orders
 from factoralg.planning.elimination import Elimination, Graph, whole_bits
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import remaining, report
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
 
 SECOND = 1e9
 ORDER_EFFORT = 1 * SECOND
 ANNEALING_EFFORT = 20 * SECOND
+# Annealing stops this often, so that a deadline or Ctrl-C can end it.
+_UNINTERRUPTED = 0.5 * SECOND
 # No search brings a tree from this width down to one that can run.
 HOPELESS_WIDTH = 64
 # A job that takes this share of the time allowed is so wide that slicing multiplies its cost.
 _IN_SLICES = 0.25
 # On lattices, slices multiply the cost by more than this power of how many times too large the largest table is.
 _SLICING_POWER = 0.5
-# Under a deadline, a greedy order is begun only with this many nanoseconds left for each variable and neighbour.
+# A greedy order can take this many nanoseconds for each variable and neighbour.
 _GREEDY_LINK = 1e4
 # A round of annealing seldom repays itself on a shorter job.
 _WORTH_ANNEALING = 0.4 * SECOND
@@ -73,34 +75,38 @@ class Strategy:
 
 
 def search(
-    shape: Shape, *, tau: int | None = None, patience: float = 600 * SECOND, memory: float = math.inf
+    shape: Shape, limits: Limits, *, tau: int | None = None, patience: float = 600 * SECOND, effort: float = math.inf
 ) -> Strategy:
     """The cheapest strategy found. With `tau`, one within that width wins, and the effort is in proportion to 2^τ.
 
-    `patience` and `memory` only tell when a job is too far out of reach to go on with.
+    `patience` and the memory limit only tell when a job is too far out of reach to go on with. No step that is
+    predicted to take more than `effort` is begun.
     """
     graph = Graph.of(shape)
     worth = math.inf if tau is None else 100.0 * len(graph.bits) * 2.0 ** min(tau, 100)
-    best = Strategy(shape, _best_order(graph, worth, tau))
+    best = Strategy(shape, _best_order(graph, worth, tau, effort, limits))
     if best.width > HOPELESS_WIDTH or min(best.cost, worth) < _WORTH_ANNEALING:
         return best
 
-    spent, effort, seed = 0.0, 0.04 * SECOND, 1
+    spent, step, seed = 0.0, 0.04 * SECOND, 1
     tree, history = best.tree, list[float]()
-    while spent + effort < min(ANNEALING_EFFORT, 0.3 * tree.cost, 0.1 * worth):
+    while spent + step < min(ANNEALING_EFFORT, effort, 0.3 * tree.cost, 0.1 * worth):
         # Later rounds gain less, so they are spent only on a job that is coming within reach.
-        if tree.cost > patience * max(3, 1e4 * (0.1 * SECOND / effort) ** 2):
+        if tree.cost > patience * max(3, 1e4 * (0.1 * SECOND / step) ** 2):
             break
         # A job that is out of reach and no longer getting cheaper is refused now, not after the whole effort.
         history.append(tree.cost)
-        slicing = max(1 / _IN_SLICES, (8 * 2.0**tree.largest_bits / memory) ** _SLICING_POWER)
+        slicing = max(1 / _IN_SLICES, (8 * 2.0**tree.largest_bits / limits.memory) ** _SLICING_POWER)
         if slicing * tree.cost > patience and len(history) > 5 and tree.cost > 0.5 * history[-5]:
             break
-        report("Planning", spent / ANNEALING_EFFORT)
-        sweeps = int(effort / tree.sweep_cost())
+        limits.report("Planning", spent / ANNEALING_EFFORT)
+        sweeps = int(step / tree.sweep_cost())
         if sweeps >= 50:
             coldness = np.append(np.geomspace(2.5 if seed % 2 else 4, 14, sweeps), np.geomspace(14, 200, sweeps // 20))
-            trial = tree.rotated(coldness, tree.largest_bits + 2, seed)
+            trial = tree
+            for stretch in np.array_split(coldness, math.ceil(step / _UNINTERRUPTED)):
+                limits.check()
+                trial = trial.rotated(stretch, tree.largest_bits + 2, seed)
             if trial.cost < tree.cost:
                 tree = trial
                 found = Strategy(shape, graph.eliminate(tree.order()), tree)
@@ -108,23 +114,23 @@ def search(
                 gains = best.annealed is not None or tree.cost < 0.6 * best.tree.cost
                 if gains and (tau is None or found.width <= tau or best.width > tau):
                     best = found
-        spent, effort, seed = spent + effort, min(1.5 * effort, 3 * SECOND), seed + 1
+        spent, step, seed = spent + step, min(1.5 * step, 3 * SECOND), seed + 1
     return best
 
 
-def quick_search(shape: Shape, **options: Any) -> Strategy:
+def quick_search(shape: Shape, limits: Limits, **options: Any) -> Strategy:
     """For a plan that nobody will look at: a greedy order, unless a whole search could save more than it takes."""
     graph = Graph.of(shape)
     if graph.size < _QUICK_SIZE and (found := greedy(shape, graph)).cost < _SEARCH_COST + _SEARCH_LINK * graph.size:
         return found
-    return search(shape, **options)
+    return search(shape, limits, **options)
 
 
 def greedy(shape: Shape, graph: Graph) -> Strategy:
     return Strategy(shape, graph.eliminate(orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0]))
 
 
-def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:
+def _best_order(graph: Graph, worth: float, tau: int | None, effort: float, limits: Limits) -> Elimination:
     def rank(elimination: Elimination) -> tuple[bool, float]:
         return tau is not None and elimination.width > tau, round(elimination.score, 6)
 
@@ -133,11 +139,12 @@ def _best_order(graph: Graph, worth: float, tau: int | None) -> Elimination:
     if best.bits.sum() < graph.bits.sum() + graph.bits[graph.edges()].min(axis=1).sum() + 1e-6:
         return best  # no fill-in
     for order in _sweeps(graph, range(3)):
-        report("Planning", 0.0)
+        limits.report("Planning", 0.0)
         best = min(best, graph.eliminate(order), key=rank)
     spent, seed, work = 0.0, 0, float(np.minimum(best.bits, HOPELESS_WIDTH) @ best.bits)
     while seed < 2 or spent < min(ORDER_EFFORT, 0.05 * 2.0 ** min(best.log_entries, 900), 0.03 * worth):
-        if _GREEDY_LINK * graph.size > SECOND * remaining():
+        limits.report("Planning")
+        if _GREEDY_LINK * graph.size > effort:
             break
         order, work = orders.min_fill(graph, seed, min(best.score, 2 * HOPELESS_WIDTH), work)
         candidates = [order, *_sweeps(graph, [seed] if seed % 8 == 7 else [])]

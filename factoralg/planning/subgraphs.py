@@ -7,13 +7,13 @@ import numpy as np
 from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits
 
 # Variables between looks at the clock, which is a few milliseconds' worth.
 _REPORTED = 1024
 
 
-def narrow_block(graph: Graph, order: Array, tau: int, noise: Array | None = None) -> Array:
+def narrow_block(graph: Graph, order: Array, tau: int, limits: Limits, noise: Array | None = None) -> Array:
     """Those variables of `order` that are left when, at each clique wider than τ, neighbours are evicted until it fits.
 
     The variables that are in most cliques go first, or those with most `noise` where it is given.
@@ -26,7 +26,7 @@ def narrow_block(graph: Graph, order: Array, tau: int, noise: Array | None = Non
     block = []
     for done, v in enumerate(order.tolist(), 1):
         if not done % _REPORTED:
-            report("Choosing a block", done / len(order))
+            limits.report("Choosing a block", done / len(order))
         received = waiting.pop(v, [])
         if position.pop(v, None) is not None:
             block.append(v)
@@ -44,11 +44,11 @@ def narrow_block(graph: Graph, order: Array, tau: int, noise: Array | None = Non
     return np.array(block, np.int64)
 
 
-def narrow_blocks(graph: Graph, order: Array, tau: int) -> list[Array]:
+def narrow_blocks(graph: Graph, order: Array, tau: int, limits: Limits) -> list[Array]:
     """A partition into such blocks, each in its order of elimination."""
     blocks = []
     while len(order):
-        blocks.append(narrow_block(graph, order, tau))
+        blocks.append(narrow_block(graph, order, tau, limits))
         order = order[~np.isin(order, blocks[-1])]
     return blocks
 

@@ -20,7 +20,6 @@ from factoralg.planning.plan import ENTRY_COST
 from factoralg.planning.search import SECOND, Strategy, quick_search, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # Nanoseconds that reducing and planning a small job take: in all, and for each factor and entry.
 _PLANNING, _PER_FACTOR, _PER_ENTRY = 1e6, 2e3, 3.0
@@ -142,10 +141,12 @@ class _Batch:
 
     def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
         if self._method.order is None and runs == 1:
-            return quick_search(shape, patience=0)
+            return quick_search(shape, self._limits, patience=0)
         strategy = _inherited(self._runner.plan.strategy, shape, variables)
         if self._method.order is None and runs * strategy.cost > _PLANNING:
-            return min(strategy, search(shape, patience=0), key=lambda option: option.elimination.log_entries)
+            return min(
+                strategy, search(shape, self._limits, patience=0), key=lambda option: option.elimination.log_entries
+            )
         return strategy
 
     def _part(self, row: int) -> tuple[Core, Strategy, float]:
@@ -165,10 +166,10 @@ class _Batch:
                 costs.append(_running(self._part(row)[1]))
         return bool(costs) and float(np.mean(costs)) + _planning(self._core) < together
 
-    def _alone(self, log_zs: Array, flat: Array, row: int) -> None:
-        report("Rows", row / len(log_zs))
+    def _alone(self, log_zs: Array, flat: Array, row: int, limits: Limits) -> None:
+        limits.report("Rows", row / len(log_zs))
         with suppress(ImpossibleEvidence):
             part, strategy, constant = self._part(row)
-            runner = self._method.runner_of(strategy, Limits(self._limits.memory // self._limits.threads, 1))
+            runner = self._method.runner_of(strategy, limits.holding(limits.memory // self._limits.threads))
             log_z, beliefs = runner.first_beliefs(part.logs, len(part.variables))
             log_zs[row], flat[row] = log_z + constant, self._core.state_marginals(part.state_marginals(beliefs))

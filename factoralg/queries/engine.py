@@ -16,7 +16,7 @@ from factoralg.algebra.model import Model, lowered, require_model, with_logs
 from factoralg.algebra.rows import Rows
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
-from factoralg.methods.protocol import inferred, pinned, verb
+from factoralg.methods.protocol import inferred, pinned, plainly_exact, verb
 from factoralg.network.core import Core
 from factoralg.network.shape import is_extreme, scaled
 from factoralg.planning.plan import Plan
@@ -53,9 +53,10 @@ class Engine:
     """
 
     def __init__(self, question: Question) -> None:
+        question = replace(question, limits=question.limits.unhurried())  # each call has its own seconds
         self.model, self._question, self._limits = question.model, question, question.limits
-        self._core, self._method = lowered(self.model).core, pinned(question.method, self.model)
-        self._runner = self._method.runner(self.model, self._limits, 4) if hasattr(self._method, "runner") else None
+        self._core, self._method = lowered(self.model).core, pinned(question.method, self.model, self._limits)
+        self._runner = self._method.runner(self.model, self._limits, 4) if plainly_exact(self._method) else None
 
     @cached
     def plan(self) -> Plan:

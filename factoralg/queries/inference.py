@@ -68,8 +68,8 @@ def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
 
 def log_z_of(question: Question, model: Model) -> Number | None:
     try:
-        if hasattr(question.method, "log_partition"):
-            return ExactNumber(question.method.log_partition(needed_for(model, None), question.limits))
+        if question.junction_tree:
+            return ExactNumber(question.junction_tree.log_partition(needed_for(model, None), question.limits))
         result = question.infer(model)
     except ImpossibleEvidence:
         return ExactNumber(-math.inf)

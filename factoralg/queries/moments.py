@@ -83,7 +83,9 @@ def covariance(model: Model, first: Polynomial, second: Polynomial, **options: U
 def _covariance(question: Question, polynomials: Sequence[Polynomial], extended: Model, values: list[Array]) -> Number:
     if question.exact and not cuts(question, extended):
         method, tau = question.exact
-        return exact_covariance(extended, values[0], values[1], method.pinned(extended, tau), question.limits)
+        return exact_covariance(
+            extended, values[0], values[1], method.pinned(extended, question.limits, tau), question.limits
+        )
     model, (first, second) = question.model, polynomials
     f, g = (tables_of(model, polynomial, question.limits) for polynomial in polynomials)
     most, truncates = math.prod(high - low for low, high in map(extremes, (f, g))) / 4, cuts(question, extended)

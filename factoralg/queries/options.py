@@ -11,10 +11,9 @@ from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.errors import ImpossibleEvidence
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.protocol import Method, inferred, resolve
+from factoralg.methods.protocol import inferred, plainly_exact, resolve
 from factoralg.results import Inference, Marginals
 from factoralg.runtime.limits import Limits, Memory
-from factoralg.runtime.progress import clock
 
 Answer = TypeVar("Answer")
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -55,8 +54,9 @@ class Question:
     """A model with its evidence applied, the method to use, and the limits on it."""
 
     model: Model
-    method: Method
+    method: Any  # a part of `Method`
     limits: Limits
+    is_trial: bool = False  # its answer may be thrown away, so it does not warn
 
     @staticmethod
     def of(
@@ -70,19 +70,20 @@ class Question:
         threads: int | None = None,
     ) -> Question:
         require_model(model)
-        method, limits, began = resolve(tau, seconds, method), Limits.of(memory, threads), clock()
+        method, limits = resolve(tau, seconds, method), Limits.of(memory, threads)
+        if seconds is not None:  # so that preparing the model counts
+            limits = limits.within(seconds)
         if getattr(method, "needs_tables", True):
             lowered(model).require_fit(limits)
-        if memory is not None and hasattr(method, "confined"):
-            method = method.confined(limits.memory)
-        model = model.condition(evidence)
-        return Question(model, method.after(clock() - began) if hasattr(method, "after") else method, limits)
+        return Question(model.condition(evidence), method, limits)
 
     def infer(self, model: Model | None = None) -> Inference:
+        if self.is_trial:
+            return self.method.infer(model or self.model, self.limits)
         return inferred(self.method, model or self.model, self.limits)
 
     def ready_marginals(self) -> Marginals | None:
-        return self.method.ready_marginals(self.model) if hasattr(self.method, "ready_marginals") else None
+        return self.junction_tree.ready_marginals(self.model) if self.junction_tree else None
 
     def attempt(self, model: Model) -> Inference | None:
         """None where the model has no possible state."""
@@ -95,15 +96,21 @@ class Question:
         """For an answer that has an `error` and takes several runs, the costliest of them on the `widest` model."""
         if not hasattr(self.method, "improved"):
             return ask(self)
-        return self.method.improved(widest or self.model, self.limits, lambda method: ask(replace(self, method=method)))
+        return self.method.improved(
+            widest or self.model, self.limits, lambda method, limits: ask(Question(self.model, method, limits, True))
+        )
 
     def unseen(self) -> Question:
-        """For an answer that does not show its plan."""
-        return replace(self, method=self.method.unseen()) if hasattr(self.method, "unseen") else self
+        """For an answer that does not show its plan, which then need only be good enough."""
+        return self if self.junction_tree is None else replace(self, method=self.junction_tree.unseen())
 
-    def in_parts(self, count: int) -> Question:
-        """For an answer that takes several runs, which must share the seconds."""
-        return replace(self, method=self.method.shared(count)) if hasattr(self.method, "shared") else self
+    def one_of(self, count: int) -> Question:
+        """For the next of `count` runs that share the time that is left."""
+        return replace(self, limits=self.limits.within(self.limits.remaining / count))
+
+    @property
+    def junction_tree(self) -> Exact | None:
+        return plainly_exact(self.method)
 
     @property
     def exact(self) -> tuple[Exact, int | None] | None:

@@ -13,6 +13,7 @@ from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.features import AtLeast
 from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
+from factoralg.methods.anytime.method import Anytime
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.sums import threshold_probability
 from factoralg.methods.protocol import log_z_bounds, verb
@@ -23,6 +24,7 @@ from factoralg.network.shape import Name
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question, with_options
 from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
+from factoralg.runtime.progress import OutOfTime
 from factoralg.text import BriefDict
 
 Event = Evidence | AtLeast
@@ -111,26 +113,29 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
     """
     question = Question.of(model, **options)
     if isinstance(event, AtLeast):
-        return _threshold_bounds(question.in_parts(_CHERNOFF_RUNS), event)
-    question, model = question.in_parts(3), question.model
+        return _threshold_bounds(question, event)
+    model = question.model
     within, ceiling, rest = _within(model, event), _ceiling(model, event), None
-    if (whole := _bounds_of(question, model)).upper == -math.inf:
+    if (whole := _bounds_of(question.one_of(3), model)).upper == -math.inf:
         raise ImpossibleEvidence
     # The opposite of an event about one variable is evidence too, and bounds a likely event far better.
     findings = _findings_of(model, event)
     for i, weights in findings.items() if len(findings) == 1 else ():
         if set(weights) <= {0, 1}:
             others = OneOf(*(label for label, weight in zip(lowered(model).labels_at(i), weights) if not weight))
-            rest = _bounds_of(question, model.condition({model.variables[i]: others}))
+            rest = _bounds_of(question.one_of(2), model.condition({model.variables[i]: others}))
     return share_bounds(_bounds_of(question, within), whole, rest) & Bounds(0.0, ceiling)
 
 
 def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     model, method = question.model, question.method
-    exact = (Exact(max_seconds=method.seconds), _TIMED_TAU) if hasattr(method, "seconds") else question.exact
+    exact, seconds = question.exact, question.limits.remaining
+    if seconds < math.inf:
+        exact = Exact(max_seconds=max(seconds, 0)), _TIMED_TAU
+        method = Anytime(max(seconds, 0) / _CHERNOFF_RUNS)
     if exact is not None:
-        with suppress(InvalidInput, TooExpensive):
-            value = threshold_probability(model, event, exact[0], question.limits, exact[1])
+        with suppress(InvalidInput, TooExpensive, OutOfTime):
+            value = threshold_probability(model, event, exact[0], question.one_of(2).limits, exact[1])
             margin = math.exp(min(4 * rounding_margin(lowered(model).core), 700))
             return Bounds(value / margin, min(1.0, (value + 1e-300) * margin))
     bounder: Any = method if hasattr(method, "threshold_bounds") else Chernoff(inner=method)

@@ -69,8 +69,8 @@ def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostPro
 
 def _within_width(question: Question, what: str) -> Exact:
     method, tau = _exact_only(question, what)
-    method = method.pinned(question.model)
-    if tau is not None and (width := method.strategy(question.model).width) > tau:
+    method = method.pinned(question.model, question.limits)
+    if tau is not None and (width := method.strategy(question.model, question.limits).width) > tau:
         raise TooExpensive(f"{what} is exact only, and needs tau={width} here.", width, tau=width)
     return method
 

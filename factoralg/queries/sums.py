@@ -8,14 +8,17 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, with_scopes
-from factoralg.engines.local.population import COVER, ISLANDS
+from factoralg.engines.population.annealing import ISLANDS
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import ImpossibleEvidence, InvalidInput
+from factoralg.methods.protocol import pinned, plainly_exact
+from factoralg.network.estimate import COVER
 from factoralg.network.runs import expected, log_sum, reduce_runs, spread
 from factoralg.network.shape import Network, Shape
 from factoralg.queries.options import Question
@@ -36,6 +39,9 @@ class Tables:
     probabilities: Array
     error: float
     exact: bool
+
+    def with_mean(self, answers: Sequence[Tables], shares: Array, error: float) -> Tables:
+        return replace(self, probabilities=shares @ [found.probabilities for found in answers], error=error)
 
     def mean(self, values: Array) -> Number:
         low, high = extremes(Network(self.shape, values))
@@ -59,7 +65,9 @@ def believed(result: Inference, shape: Shape) -> Tables:
 
 
 def cuts(question: Question, model: Model) -> bool:
-    return hasattr(question.method, "is_exact_on") and not question.method.is_exact_on(model)
+    """Whether the method would keep to its width by cutting edges of this model."""
+    narrow = question.exact is not None and question.exact[1] is not None
+    return narrow and not plainly_exact(pinned(question.method, model, question.limits))
 
 
 def is_local(model: Model, shape: Shape) -> bool:
@@ -114,16 +122,26 @@ def drawn_mean(draws: Samples, values: Array) -> tuple[float, float]:
     if (crowding := shares @ shares) > 0.5 or not math.isfinite(mean):
         return mean, math.inf
     unseen = float(np.abs(values[weights > 0] - mean).max()) / len(draws)
-    return mean, COVER * (math.sqrt(parts @ parts / (1 - crowding)) + unseen)
+    # Draws that may have lost a mode are worth less than the scatter of their blocks shows.
+    by_worth = expected(weights, np.square(values - mean)) * (1 / draws.effective_size - weights @ weights)
+    return mean, COVER * (math.sqrt(max(parts @ parts / (1 - crowding), by_worth / 2)) + unseen)
 
 
 def values_at(draws: Samples, tables: Network) -> Array:
     return log_weights(tables, np.ascontiguousarray(draws.indices.T, np.int32))
 
 
+def _mean_over(draws: Samples, tables: Network) -> Number:
+    value, error = drawn_mean(draws, values_at(draws, tables))
+    return judged(value, error + 1 / len(draws), *extremes(tables), exact=False)
+
+
 def mean_of(question: Question, tables: Network) -> Number:
     model, shape = question.model, tables.shape
     extended = with_scopes(model, shape)
+    # A population's draws tell the error of a long sum, which that of its beliefs would overstate by far.
+    if question.exact is None and shape.count > MAX_RUNS and (draws := population(question)) is not None:
+        return _mean_over(draws, tables)
     if not cuts(question, extended):
         return believed(question.infer(extended), shape).mean(tables.logs)
     if found := conditioned(question, shape):
@@ -135,8 +153,7 @@ def mean_of(question: Question, tables: Network) -> Number:
         if found.error < SHARP:
             return answers[0]
     if (draws := population(question)) is not None:
-        value, error = drawn_mean(draws, values_at(draws, tables))
-        answers.append(judged(value, error + 1 / len(draws), *extremes(tables), exact=False))
+        answers.append(_mean_over(draws, tables))
     if not answers:
         return replace(believed(question.infer(extended), shape), error=1.0).mean(tables.logs)
     return min(answers, key=lambda answer: answer.error)

@@ -10,14 +10,14 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
-from factoralg.runtime.progress import Compilation
+from factoralg.runtime.progress import Compilation, Stopwatch
 from factoralg.runtime.threads import fork_locks
 
 DISABLED = bool(numba.config.DISABLE_JIT)
 fork_locks.append(global_compiler_lock)
 
 
-class _Stopwatch(event.Listener):
+class _Timer(event.Listener):
     """Times the compilation of our kernels. numba compiles in one thread at a time, and nests a kernel's callees."""
 
     def __init__(self) -> None:
@@ -41,8 +41,8 @@ class _Stopwatch(event.Listener):
         return self._depth > 0
 
 
-_STOPWATCH = _Stopwatch()
-event.register("numba:compile", _STOPWATCH)
+_TIMER = _Timer()
+event.register("numba:compile", _TIMER)
 
 
 class _ForgivingCache(FunctionCache):
@@ -55,8 +55,8 @@ class _ForgivingCache(FunctionCache):
         except Exception:  # unpickling a damaged file can raise anything
             with suppress(OSError):
                 self.flush()
-        if not _STOPWATCH.running:
-            Compilation.begin()
+        if not _TIMER.running:
+            Stopwatch.own().before_compiling()
         return None
 
     def save_overload(self, signature: Any, result: Any) -> None:
@@ -66,8 +66,10 @@ class _ForgivingCache(FunctionCache):
 
 def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
     dispatcher = numba.njit(nogil=True, error_model="numpy", no_cfunc_wrapper=True, **options)(function)
-    with suppress(RuntimeError, OSError):  # no cache folder is writable
+    try:
         dispatcher._cache = _ForgivingCache(function)
+    except (RuntimeError, OSError):  # numba reads no cache that it could not also write
+        Compilation.saved = False
     return dispatcher
 
 

@@ -57,18 +57,28 @@ class Kernel:
             self._repaid = True
         elif self.work > patience and not self._repaid:
             if self._on_disk is None:
-                self._on_disk = load("factoralg.runtime.compiler").is_cached(self.compiled)
-            self._repaid = bool(self._on_disk or getattr(self.compiled, "signatures", 0))
+                self._on_disk = load("factoralg.runtime.compiler").is_cached(self._dispatcher)
+            self._repaid = bool(self._on_disk or getattr(self._dispatcher, "signatures", 0))
             self._repaid |= Compilation.seconds > _LONG_WAIT
         return self._repaid
 
+    def compiled(self, *arguments: Any) -> Any:
+        try:
+            return self._dispatcher(*arguments)
+        except SystemError as error:
+            # Ctrl-C during a kernel surfaces while numba wraps up its results, as the cause of this error.
+            cause: BaseException | None = error
+            while isinstance(cause, SystemError):
+                cause = cause.__cause__
+            raise cause or error from None
+
     @cached
-    def compiled(self) -> Callable[..., Any]:
+    def _dispatcher(self) -> Callable[..., Any]:
         with loading:
-            if "compiled" not in self.__dict__:
+            if "_dispatcher" not in self.__dict__:
                 _loaded.append(self.function.__name__)
-                self.__dict__["compiled"] = self._build(load("factoralg.runtime.compiler"))
-            return self.__dict__["compiled"]
+                self.__dict__["_dispatcher"] = self._build(load("factoralg.runtime.compiler"))
+            return self.__dict__["_dispatcher"]
 
     def _build(self, compiler: Any) -> Callable[..., Any]:
         if compiler.DISABLED:
@@ -76,7 +86,7 @@ class Kernel:
         if "intrinsic" in self._options:
             return self._options["intrinsic"]()
         source = self.function
-        callees = {name: used.compiled for name, used in self._globals().items() if isinstance(used, Kernel)}
+        callees = {name: used._dispatcher for name, used in self._globals().items() if isinstance(used, Kernel)}
         twin = FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
         twin.__qualname__ = f"{source.__name__}_{self.fingerprint}"
         return compiler.compiled(twin, self._options)

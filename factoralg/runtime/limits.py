@@ -1,17 +1,22 @@
-"""How much memory and how many threads a call may use."""
+"""How much memory and time, and how many threads, a call may use."""
 
+from __future__ import annotations
+
+import math
 import os
 import re
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
 from pathlib import Path
 from typing import Any, TypeVar
 
 from factoralg.errors import InvalidInput, TooExpensive, require_count
+from factoralg.runtime.progress import OutOfTime, Stopped, Stopwatch, Watcher, chosen_watcher
 from factoralg.runtime.threads import load
 
 Item = TypeVar("Item")
@@ -25,19 +30,31 @@ FREE_BYTES = 4 << 20
 
 @dataclass(frozen=True)
 class Limits:
-    """Bytes for a call's tables, and the number of threads that may work at once."""
+    """All that bounds one call: bytes for its tables, threads, a deadline and a request to stop.
+
+    It is handed down to every loop and worker, and long work calls `report`, which ends it when it must.
+    """
 
     memory: int
     most_threads: int | None = None
+    deadline: float = math.inf  # on the stopwatch
+    stopwatch: Stopwatch | None = None
+    stops: tuple[threading.Event, ...] = ()  # one for each `map` that this work is a part of
+    watcher: Watcher | None = None
 
     @staticmethod
-    def of(memory: Memory = None, threads: int | None = None) -> "Limits":
+    def of(memory: Memory = None, threads: int | None = None) -> Limits:
         if threads is not None:
             require_count("threads", threads)
-        return Limits(usable_memory() // 2 if memory is None else parse_bytes(memory), threads and int(threads))
+        allowed = usable_memory() // 2 if memory is None else parse_bytes(memory)
+        return Limits(allowed, threads and int(threads), watcher=chosen_watcher.get())
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Clocks and watchers mean nothing in another process."""
+        return Limits, (self.memory, self.most_threads)
 
     @staticmethod
-    def whole() -> "Limits":
+    def whole() -> Limits:
         """All that the process may use, for work that is done outside any question."""
         return Limits(usable_memory())
 
@@ -59,20 +76,78 @@ class Limits:
             f"{what}, with {min(entries, 1e300):.3g} entries or more,",
         )
 
-    def map(self, work: Callable[[Item], Outcome], items: Iterable[Item]) -> list[Outcome]:
-        """`work` on each item, in order, on at most `threads` threads. The caller's thread is one of them."""
+    def within(self, seconds: float) -> Limits:
+        """The same, with a deadline so far ahead unless there is an earlier one."""
+        stopwatch = self.stopwatch or Stopwatch.own()
+        return replace(self, stopwatch=stopwatch, deadline=min(self.deadline, stopwatch.now() + seconds))
+
+    def unhurried(self) -> Limits:
+        """For work without which there would be no answer at all."""
+        return replace(self, stopwatch=None, deadline=math.inf)
+
+    def on(self, threads: int) -> Limits:
+        return replace(self, most_threads=threads)
+
+    def holding(self, memory: float) -> Limits:
+        return replace(self, memory=int(min(self.memory, memory)))
+
+    @property
+    def remaining(self) -> float:
+        """Seconds until the deadline."""
+        return math.inf if self.stopwatch is None else self.deadline - self.stopwatch.now()
+
+    def check(self) -> None:
+        if self.remaining < 0:
+            raise OutOfTime
+        for stop in self.stops:
+            if stop.is_set():
+                raise Stopped
+
+    def report(self, stage: str, fraction: float = 0.0) -> None:
+        self.check()
+        if self.watcher is not None:
+            self.watcher.advance(stage, fraction)
+
+    def offer(self, answer: Any) -> None:
+        """Hand over an answer that is worth printing if the user interrupts."""
+        if self.watcher is not None:
+            self.watcher.best = answer
+
+    def map(self, work: Callable[[Item, Limits], Outcome], items: Iterable[Item]) -> list[Outcome]:
+        """`work` on each item, on at most `threads` threads, of which the caller's is one.
+
+        Each gets limits for one thread. When one fails or is interrupted, the others stop at their next report.
+        """
         listed = list(items)
         count = min(self.threads, len(listed)) if len(listed) > 1 else 1
-        shares = [listed[len(listed) * i // count : len(listed) * (i + 1) // count] for i in range(count)]
+        stop, stopwatch, waiting = threading.Event(), Stopwatch.own(), iter(range(len(listed)))
+        own = replace(self, most_threads=1, stops=(*self.stops, stop))
+        outcomes: list[Any] = [None] * len(listed)
 
-        def run(share: list[Item]) -> list[Outcome]:
-            return [work(item) for item in share]
+        def run() -> None:
+            stopwatch.lend()
+            try:
+                for index in waiting:
+                    own.check()
+                    outcomes[index] = work(listed[index], own)
+            except Stopped:
+                if not stop.is_set():
+                    raise
+            except BaseException:
+                stop.set()
+                raise
 
-        futures = [_pool(os.getpid()).submit(run, share) for share in shares[1:]]
-        outcomes = run(shares[0])
-        for share, future in zip(shares[1:], futures):
-            # Taking back a share that has not started means that a busy pool can never deadlock its callers.
-            outcomes += run(share) if future.cancel() else future.result()
+        futures = [_pool(os.getpid()).submit(run) for _ in range(count - 1)]
+        try:
+            run()
+            for future in futures:
+                # Taking back a worker that has not started means that a busy pool can never deadlock its callers.
+                if not future.cancel():
+                    future.result()
+        except BaseException:
+            stop.set()
+            wait([future for future in futures if not future.cancel()])  # they write into the caller's arrays
+            raise
         return outcomes
 
 

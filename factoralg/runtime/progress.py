@@ -1,8 +1,11 @@
-"""Long work reports its progress here, so that the command can show it and a deadline can stop it."""
+"""Who hears of a call's progress, and the clock that its deadline is read from."""
+
+from __future__ import annotations
 
 import io
 import math
 import sys
+import threading
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,10 +14,18 @@ from typing import Any
 
 _NOTICEABLE = 2.0
 _NOTICE = "Note: compiling kernels, which is done once and may take a minute. `factoralg precompile` does them all."
+_UNSAVED = (
+    "Note: compiling kernels. No cache folder is writable, so every process must do it again. "
+    "Set NUMBA_CACHE_DIR to a writable copy of a precompiled cache."
+)
 
 
 class OutOfTime(Exception):
     """The deadline has passed."""
+
+
+class Stopped(Exception):
+    """Another thread of the call has failed or was interrupted, so this one's work is not wanted."""
 
 
 class Watcher:
@@ -26,75 +37,69 @@ class Watcher:
         """The named stage is `fraction` done."""
 
 
-_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
-_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
-_last_compilation: ContextVar[float] = ContextVar("last_compilation", default=math.inf)
+# The public calls take no watcher, so the command leaves one here. It is read once, when a call's limits are made.
+chosen_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
-    token = _watcher.set(watcher)
+    token = chosen_watcher.set(watcher)
     try:
         yield
     finally:
-        _watcher.reset(token)
+        chosen_watcher.reset(token)
+
+
+class Stopwatch:
+    """One thread's clock. It stands still while that thread, or a worker on its behalf, compiles kernels."""
+
+    _threads = threading.local()
+
+    def __init__(self) -> None:
+        self.compiling, self._allowed = 0.0, math.inf
+
+    @classmethod
+    def own(cls) -> Stopwatch:
+        """The compiler knows only which thread it is in, and so finds the clock by that."""
+        return vars(cls._threads).get("watch") or vars(cls._threads).setdefault("watch", cls())
+
+    def lend(self) -> None:
+        """To the calling thread, which is a worker."""
+        self._threads.watch = self
+
+    def now(self) -> float:
+        return time.monotonic() - self.compiling
+
+    @contextmanager
+    def compiling_at_most(self, seconds: float) -> Iterator[None]:
+        """After so many seconds of compilation, the block raises OutOfTime rather than begin on another kernel."""
+        before, self._allowed = self._allowed, min(self._allowed, self.compiling + seconds)
+        try:
+            yield
+        finally:
+            self._allowed = before
+
+    def before_compiling(self) -> None:
+        if self.compiling > self._allowed:
+            raise OutOfTime
+
+
+def clock() -> float:
+    return Stopwatch.own().now()
 
 
 class Compilation:
-    """The seconds that this process has spent compiling kernels, which no time limit counts."""
+    """The seconds that this process has spent compiling kernels, and the one note about it."""
 
     seconds = 0.0
     announced = False
-
-    @classmethod
-    def begin(cls) -> None:
-        if cls.seconds > _last_compilation.get():
-            raise OutOfTime
+    saved = True  # whether what it compiles reaches a cache
 
     @classmethod
     def add(cls, seconds: float) -> None:
+        Stopwatch.own().compiling += seconds
         cls.seconds += seconds
         if cls.seconds > _NOTICEABLE and not cls.announced:
             cls.announced = True
             with suppress(OSError, ValueError):
-                print(_NOTICE, file=sys.stderr or io.StringIO(), flush=True)
-
-
-def clock() -> float:
-    """Seconds on a clock that stands still during compilation."""
-    return time.monotonic() - Compilation.seconds
-
-
-def remaining() -> float:
-    """Seconds until the deadline, for work that cannot be stopped once it has begun."""
-    return _deadline.get() - clock()
-
-
-@contextmanager
-def until(moment: float, compiling: float = math.inf) -> Iterator[None]:
-    """Abandon the block at its first report after this `clock()`.
-
-    Once it has compiled for `compiling` seconds, it is also abandoned rather than begin on another kernel.
-    """
-    deadline = _deadline.set(min(moment, _deadline.get()))
-    last = _last_compilation.set(min(Compilation.seconds + compiling, _last_compilation.get()))
-    try:
-        yield
-    except OutOfTime:
-        pass
-    finally:
-        _deadline.reset(deadline)
-        _last_compilation.reset(last)
-
-
-def report(stage: str, fraction: float) -> None:
-    if clock() > _deadline.get():
-        raise OutOfTime
-    if watcher := _watcher.get():
-        watcher.advance(stage, fraction)
-
-
-def offer(answer: Any) -> None:
-    """Hand over an answer that is worth printing if the user interrupts."""
-    if watcher := _watcher.get():
-        watcher.best = answer
+                print(_NOTICE if cls.saved else _UNSAVED, file=sys.stderr or io.StringIO(), flush=True)

@@ -12,7 +12,6 @@ from factoralg.errors import InvalidInput
 from factoralg.planning.plan import ContractionPlan
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # A task costs about 8 ms, so slices go in batches. The number is fixed so that sums are always taken in one order.
 _TASKS = 64
@@ -30,9 +29,9 @@ def cluster_capacity(client: Any, limits: Limits) -> tuple[int, int]:
 class ClusterRunner(Runner):
     """Nothing is scattered: every task can be rebuilt from the graph, so a lost worker only costs time."""
 
-    def __init__(self, plan: ContractionPlan, client: Any, executor: str | None) -> None:
+    def __init__(self, plan: ContractionPlan, client: Any, limits: Limits, executor: str | None) -> None:
         super().__init__(plan, Limits(max(plan.peak_bytes, 1), 1), executor)
-        self._client = client
+        self._client, self._caller = client, limits
 
     def slice_totals(self, logs: Array, semiring: Floats, indices: range) -> Array:
         return np.concatenate(list(self._outcomes("slice_totals", logs, semiring, indices)))
@@ -53,7 +52,7 @@ class ClusterRunner(Runner):
         ]
         try:
             for done, future in enumerate(futures):
-                report("Slices", done / count)
+                self._caller.report("Slices", done / count)
                 yield future.result()
         finally:
             self._client.cancel([job, *futures])

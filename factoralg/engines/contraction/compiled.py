@@ -19,6 +19,8 @@ from factoralg.runtime.threads import load
 
 # Nanoseconds from which an operation repays waking other threads.
 _THREADED_COST = 3e5
+# And from which it goes part by part even on one thread, so that it can be interrupted.
+_LONG_COST = 5e7
 _PRIVATE_SIZE = 1 << 14
 # Microseconds that the portable executor takes for a step and a flop, and that are worth a wait for the compiler.
 _PORTABLE_STEP, _PORTABLE_FLOP, _PRICE = 250, 0.05, 3e6
@@ -59,11 +61,11 @@ class CompiledExecutor:
         children = self._program.tree.children
         for child, (x, y, out, *columns) in zip(children[row[STEP]], (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist()):
             if not (row[DOWN] and self.wanted <= child <= len(children)):
-                self._share(row[STEP], row[x], row[y], row[out], tuple(columns))
+                self._share(self._program.costs[index], row[STEP], row[x], row[y], row[out], tuple(columns))
         if linear and not after_step.compiled(index, *self._layout, *self._program.axes):
             raise RangeLost
 
-    def _share(self, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
+    def _share(self, cost: float, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
         starts, axes = self._program.axes
         tree, arena, semiring = self._program.tree, self._arena, self._semiring
         size = int(
@@ -74,15 +76,12 @@ class CompiledExecutor:
         tables = arena[x:], arena[y:], results, axes[starts[step] : starts[step + 1]]
         # A thread that wakes late or runs slowly then takes fewer shares.
         threads = min(self._limits.threads, PARTS)
-        share = PARTS if threads == 1 else 2 if 4 * threads <= PARTS else 1
-        firsts = iter(range(0, PARTS, share))
+        share = 1 if cost > _LONG_COST or 4 * threads > PARTS else PARTS if threads == 1 else 2
 
-        def work(_: int) -> None:
-            scratch = workspace()
-            for first in firsts:
-                _run_parts.compiled(self._code, *tables, columns, first, first + share, private, *scratch)
+        def work(first: int, _: Limits) -> None:
+            _run_parts.compiled(self._code, *tables, columns, first, first + share, private, *workspace())
 
-        self._limits.map(work, range(threads))
+        self._limits.map(work, range(0, PARTS, share))
         if private:
             semiring.add.reduce(results, out=arena[out : out + size])
 

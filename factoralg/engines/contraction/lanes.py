@@ -15,7 +15,6 @@ from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.schedule import DOWN, FIRST, FIRST_GRADIENT, OUT, SECOND, SECOND_GRADIENT, STEP, Program
 from factoralg.runtime.jit import Array, fused, kernel
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # More lanes gain nothing on the loop's overhead, and a larger arena leaves the cache.
 _MOST_LANES, _CACHED_BYTES = 128, 4 << 20
@@ -73,8 +72,8 @@ def run_lanes(program: Program, sets: Variants, lanes: int, totals: Array, belie
     operations[:, FIRST:] *= lanes
     layout, top = (operations, tree.children, sizes, *program.axes), program.phases[0][2]
 
-    def work(part: slice) -> None:
-        report("Rows", part.start / len(sets))
+    def work(part: slice, limits: Limits) -> None:
+        limits.report("Rows", part.start / len(sets))
         arena = np.empty(program.size * lanes)
         _run_lanes.compiled(sets.picks, part.start, totals[part], beliefs[part], stock, layout, top, lanes, arena)
 

@@ -12,7 +12,6 @@ from factoralg.planning.schedule import DOWN, STEP, WAYS, Program
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # Making a step's views takes longer than a small step does, so those of so many operations are kept for the next run.
 _KEPT_OPERATIONS = 500
@@ -42,12 +41,12 @@ def _view(flat: Array, states: list[int], strides: list[int]) -> Array:
     return np.ndarray(shape, flat.dtype, flat, 0, steps)
 
 
-def contracted(tree: Tree, semiring: Semiring, leaf: Callable[[int], Array]) -> Any:
+def contracted(tree: Tree, semiring: Semiring, leaf: Callable[[int], Array], limits: Limits) -> Any:
     """The entry at the root. `leaf(f)` has the entries of factor f along its first axis; it is asked for once."""
     program, tables = Program.of(tree, down=False), dict[int, Array]()
 
     def source(place: int) -> Array:
-        report("Eliminating", 0.0)
+        limits.report("Eliminating")
         if place >= program.inputs:
             return tables.pop(place)
         return np.ascontiguousarray(leaf(int(np.searchsorted(tree.shape.offsets, place))))

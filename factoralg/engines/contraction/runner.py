@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from bisect import bisect_left
 from collections.abc import Callable, Iterable
-from functools import partial
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
@@ -24,7 +24,6 @@ from factoralg.planning.schedule import OUT, Program
 from factoralg.planning.search import Strategy, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.runtime.threads import cached
 
 EXECUTORS = "compiled", "einsum"
@@ -77,18 +76,19 @@ class Runner:
         if lanes := lanes_for(self.plan, len(variants), self.limits):
             run_lanes(self.plan.down, variants, lanes, totals, beliefs, self.limits)
 
-        def work(runner: Runner, row: int) -> None:
-            report("Rows", row / len(variants))
+        def work(runner: Runner, row: int, limits: Limits) -> None:
+            limits.report("Rows", row / len(variants))
             totals[row], beliefs[row] = runner.first_beliefs(variants.logs_of(row), factors)
 
         left = np.flatnonzero(np.isnan(totals)).tolist()
         self._choose(len(left))
         # Rows share out better than the steps of one row do, where there is memory for an arena each.
         if len(left) > 1 and self.limits.threads * self.plan.peak_bytes <= self.limits.memory and self.is_compiled:
-            self.limits.map(partial(work, Runner(self.plan, Limits(self.limits.memory, 1), self.executor)), left)
+            shared = cache(lambda limits: Runner(self.plan, limits, self.executor))
+            self.limits.map(lambda row, limits: work(shared(limits), row, limits), left)
         else:
             for row in left:
-                work(self, row)
+                work(self, row, self.limits)
         return totals, beliefs
 
     @property
@@ -132,7 +132,7 @@ class Runner:
     def _each(self, indices: range) -> Iterable[int]:
         for done, index in enumerate(indices):
             if len(indices) > 1:
-                report("Slices", done / len(indices))
+                self.limits.report("Slices", done / len(indices))
             yield index
 
     def _assignment(self, index: int) -> Array:
@@ -198,7 +198,7 @@ class _Run:
     """One program in one arena."""
 
     def __init__(self, program: Program, executor: str, limits: Limits, reports: bool) -> None:
-        self.program, self.arena, self.reports = program, np.empty(program.size), reports
+        self.program, self.arena, self.limits, self.reports = program, np.empty(program.size), limits, reports
         self.executor: Any
         if executor == "compiled":
             self.executor = CompiledExecutor(program, self.arena, limits)
@@ -213,7 +213,7 @@ class _Run:
             self.executor.run_heavy(index)
             low = index + 1
             if self.reports:
-                report("Contracting", self.done[index])
+                self.limits.report("Contracting", self.done[index])
         self.executor.run(low, high)
 
     def up(self, semiring: Floats, logs: Array) -> float:
@@ -269,5 +269,5 @@ def best_of(network: Network, limits: Limits, strategy: Strategy) -> tuple[float
 
 def solver(shape: Shape, limits: Limits, repeats: int = 1, strategy: Strategy | None = None) -> Runner:
     """An exact runner for a narrow network that some method has built for its own use."""
-    plan = fitted_plan(strategy or search(shape), range(len(shape.cards)), limits.memory, MAX_SECONDS)
+    plan = fitted_plan(strategy or search(shape, limits), range(len(shape.cards)), limits.memory, MAX_SECONDS)
     return Runner(plan, limits, repeats=repeats)

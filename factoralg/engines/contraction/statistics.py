@@ -15,6 +15,7 @@ from factoralg.network.shape import Network
 from factoralg.planning.elimination import Elimination
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 
 @dataclass(frozen=True)
@@ -35,14 +36,18 @@ class Mixtures:
 
 
 def mean_vector(
-    network: Network, elimination: Elimination, vectors: Callable[[int], Array], join: Callable[[Array, Array], Array]
+    network: Network,
+    elimination: Elimination,
+    vectors: Callable[[int], Array],
+    join: Callable[[Array, Array], Array],
+    limits: Limits,
 ) -> Array:
     """The vector of the whole sum. `vectors(f)` has a row for each entry of factor f."""
 
     def leaf(factor: int) -> Array:
         return np.column_stack([network.shape.table(network.logs, factor).ravel(), vectors(factor)])
 
-    return contracted(Tree.following(network.shape, elimination), Mixtures(join), leaf)[1:]
+    return contracted(Tree.following(network.shape, elimination), Mixtures(join), leaf, limits)[1:]
 
 
 def add_moments(first: Array, second: Array) -> Array:

@@ -5,14 +5,14 @@ import numpy as np
 from factoralg.errors import ImpossibleEvidence
 from factoralg.network.shape import Network
 from factoralg.runtime.jit import Array, kernel, next_random
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits
 
 FOUND, NONE_EXISTS, GAVE_UP = range(3)
 # Table entries that one call of the kernel visits, between looks at the clock.
 _STRETCH = 20_000_000
 
 
-def satisfying_state(network: Network, preference: Array, work: float, seed: int = 1) -> Array | None:
+def satisfying_state(network: Network, preference: Array, work: float, limits: Limits, seed: int = 1) -> Array | None:
     """A state that no table forbids, or None if `work` visits of entries find none. Raises if there is none.
 
     Each variable tries its states in falling order of `preference`.
@@ -24,7 +24,7 @@ def satisfying_state(network: Network, preference: Array, work: float, seed: int
     failures, state = np.ones(len(shape.cards)), np.zeros(len(shape.cards), np.int64)
     preference, stretch = preference.astype(float), 30 * (int(shape.sizes @ shape.arities) + len(state) ** 2 // 16 + 1)
     while work > 0:
-        report("Seeking a possible state", 0.0)
+        limits.report("Seeking a possible state")
         outcome, seed = _search.sized(stretch)(
             *layout, *shape.slots_by_variable, allowed, preference, failures, state, stretch, seed
         )

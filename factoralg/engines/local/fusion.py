@@ -23,7 +23,7 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import clock, remaining, report
+from factoralg.runtime.progress import clock
 
 # Proposals for each state in the first anneal. Later ones get up to this multiple, in case short ones fail.
 _FIRST_SWEEPS, _MOST_GROWTH = 60, 40
@@ -68,7 +68,11 @@ def _metropolis(
 class Fusion:
     """Hard zeros count as very bad while annealing. `state` is the best found, by the true weights."""
 
-    def __init__(self, core: Core, state: Array, limits: Limits) -> None:
+    def __init__(
+        self, core: Core, state: Array, limits: Limits, longest: float = math.inf, tau: int = _BLOCK_TAU
+    ) -> None:
+        """No fusion is begun that would take more than `longest` seconds."""
+        self._longest, self._tau = longest, min(tau, _BLOCK_TAU)
         self.core, self.state, self._limits, self._rng = core, state, limits, np.random.default_rng(0)
         shape = core.shape
         self._layout = shape.starts, shape.members, shape.strides, shape.state_starts, *shape.slots_by_variable
@@ -95,13 +99,13 @@ class Fusion:
             gained = self._soft.log_weight(better) > self._soft.log_weight(current) + 1e-9
             current, idle = better, 0 if gained or idle > _PATIENCE else idle + 1
             if gained or idle == _PATIENCE:
-                self._keep(current)
+                self.keep(current)
             moment = owed + 2 * clock() - began
             while clock() < moment and (proposal := next(proposals, None)) is not None:
-                self._keep(proposal)
+                self.keep(proposal)
             owed = min(moment - clock(), 0)
 
-    def _keep(self, other: Array) -> None:
+    def keep(self, other: Array) -> None:
         self.state = max(self._fused(self.state, other), self.state, key=self.core.log_weight)
 
     def _annealed(self, state: Array, betas: Array) -> Array:
@@ -111,7 +115,7 @@ class Fusion:
         places = np.repeat(firsts, cards) + ranges(0 * cards, cards) * np.repeat(shape.strides, cards)
         fields, layout = np.bincount(shape.slot_states, logs[places]), (*self._layout, shape.slot_factors)
         for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(shape.members) // _STRETCH // 4)):
-            report("Annealing", 0.0)
+            self._limits.report("Annealing")
             _metropolis.compiled(layout, logs, state, entries, fields, part, int(self._rng.integers(1 << 62)))
         return state
 
@@ -122,7 +126,7 @@ class Fusion:
             self._rng.gumbel(0, self._scales.min(), self.core.unary_count) - self._losses[: self.core.unary_count]
         )
         with suppress(ImpossibleEvidence):
-            return satisfying_state(hard, preference, 1.0, int(self._rng.integers(1, 1 << 30)))
+            return satisfying_state(hard, preference, 1.0, self._limits, int(self._rng.integers(1, 1 << 30)))
         return None
 
     def _fused(self, first: Array, second: Array) -> Array:
@@ -139,7 +143,7 @@ class Fusion:
 
     def _best_of_two(self, state: Array, other: Array) -> Array:
         shape, differ = self.core.shape, np.flatnonzero(state != other)
-        report("Fusing", 0.0)
+        self._limits.report("Fusing")
         for trimmed in (False, True):
             if not len(differ):
                 return state
@@ -150,12 +154,12 @@ class Fusion:
             factors = np.flatnonzero(kept.arities)
             part = Shape(np.full(len(differ), 2), kept.starts, numbers[kept.members]).select(factors)
             graph = Graph.of(part)
-            order = np.arange(len(differ)) if trimmed else min_fill(graph, 0, _BLOCK_TAU, 0)[0]
+            order = np.arange(len(differ)) if trimmed else min_fill(graph, 0, self._tau, 0)[0]
             elimination = graph.eliminate(order)
-            if elimination.width <= _BLOCK_TAU:
+            if elimination.width <= self._tau:
                 break
-            differ = differ[narrow_block(graph, order, _BLOCK_TAU, self._rng.random(len(order)))]
-        if _SOLVING * len(differ) > remaining():
+            differ = differ[narrow_block(graph, order, self._tau, self._limits, self._rng.random(len(order)))]
+        if _SOLVING * len(differ) > self._longest:
             return state
         slots, entries, choices = part.incidence
         moves = ((other - state)[shape.members] * shape.strides)[free][slots] * choices

@@ -10,14 +10,13 @@ from factoralg.engines.local.constraints import satisfying_state
 from factoralg.engines.local.sweeps import Sites, decode_greedily, sweep_factors
 from factoralg.errors import ImpossibleEvidence
 from factoralg.network.core import Core, clamped, reduce
-from factoralg.network.runs import reduce_runs, run_argmax, spread
+from factoralg.network.runs import reduce_runs, spread
 from factoralg.network.shape import EXTREME, Network, is_extreme
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
 from factoralg.planning.search import Strategy
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # Visits of table entries, a few seconds' worth, before the search for a possible state gives up.
 SEARCH_WORK = 5e8
@@ -31,7 +30,9 @@ def spans(network: Network) -> Array:
     )
 
 
-def annealed(core: Core, state: Array, sweeps: int, rng: np.random.Generator, heat: float = 1.0) -> Array:
+def annealed(
+    core: Core, state: Array, sweeps: int, rng: np.random.Generator, limits: Limits, heat: float = 1.0
+) -> Array:
     """Gibbs sweeps that cool from `heat` times a typical variable's field, and end greedily.
 
     A forbidden entry counts here as merely very bad, so that the search can find its way out of one.
@@ -44,30 +45,9 @@ def annealed(core: Core, state: Array, sweeps: int, rng: np.random.Generator, he
     state, scratch = state.astype(np.int64), np.zeros((2, core.unary_count))
     entries = core.shape.entries_at(state)
     for part in np.array_split(betas, min(len(betas), 1 + len(betas) * len(core.shape.members) // 2_000_000)):
-        report("Annealing", part[0] / 30)
+        limits.report("Annealing", part[0] / 30)
         sweep_factors.compiled(sites, state, entries, part, int(rng.integers(1 << 62)), scratch[0], True, scratch[1])
     return state
-
-
-class Peaks:
-    """Local maxima of the weight: the one that some beliefs point to, its opposite, and a few found by annealing."""
-
-    def __init__(self, core: Core, beliefs: Array, work: int) -> None:
-        """`work` is about the number of table lookups to spend on each variable."""
-        rng, self._starts = np.random.default_rng(0), core.shape.state_starts
-        ends = [run_argmax(sign * beliefs[: core.unary_count], self._starts) for sign in (1, -1)]
-        sweeps = max(1, work * len(core.variables) // (24 * len(core.shape.members)))
-        self._states = np.array([annealed(core, ends[k % 2], sweeps * (k > 1), rng) for k in range(14)])
-        self._logs = core.log_weight(self._states)
-
-    def _room(self, beliefs: Array) -> Array:
-        """For each peak, the most probability that these marginals leave for it."""
-        return beliefs[self._starts[:-1] + self._states].min(axis=1)
-
-    def rival(self, beliefs: Array) -> Array | None:
-        """The highest peak that the beliefs all but rule out, unless it is too low to matter."""
-        logs = np.where(self._room(beliefs) < 0.02, self._logs, -np.inf)
-        return self._states[logs.argmax()] if logs.max() > self._logs.max() - 15 else None
 
 
 def best_in_block(core: Core, state: Array, block: Array, limits: Limits) -> Array:
@@ -92,15 +72,19 @@ def decoded(core: Core, scores: Array) -> Array:
     return decode_greedily.sized(20 * len(scores))(Sites.of(Network(shape, scores)), layout, order)
 
 
-def repaired(core: Core, state: Array, work: float = SEARCH_WORK, preference: Array | None = None) -> Array:
+def repaired(
+    core: Core, state: Array, limits: Limits, work: float = SEARCH_WORK, preference: Array | None = None
+) -> Array:
     """The state itself if it is possible or no possible one is found, and otherwise a possible one near it."""
     if core.log_weight(state) > -np.inf:
         return state
-    found = satisfying_state(core, clamped(core.shape, state, state >= 0) if preference is None else preference, work)
+    found = satisfying_state(
+        core, clamped(core.shape, state, state >= 0) if preference is None else preference, work, limits
+    )
     return state if found is None else found
 
 
-def tamed(core: Core) -> Core:
+def tamed(core: Core, limits: Limits) -> Core:
     """The core with enormous penalties, which ruin every approximation, raised as far as floats cannot tell.
 
     Given a state that avoids them, all that pay one together weigh under e^-800 of it, before and after.
@@ -111,7 +95,7 @@ def tamed(core: Core) -> Core:
     losses = tops - core.logs
     avoided = Network(core.shape, np.where(losses > EXTREME, -np.inf, -losses))
     with suppress(ImpossibleEvidence):
-        if (state := satisfying_state(avoided, avoided.logs[: core.unary_count], SEARCH_WORK / 10)) is not None:
+        if (state := satisfying_state(avoided, avoided.logs[: core.unary_count], SEARCH_WORK / 10, limits)) is not None:
             most = 800 + np.log(core.shape.cards).sum() - avoided.log_weight(state)
             return replace(core, logs=np.where((losses > most) & (losses < np.inf), tops - most, core.logs))
     return core

@@ -10,7 +10,7 @@ import numpy as np
 from factoralg.engines.elementary import fill
 from factoralg.network.core import Core
 from factoralg.runtime.jit import Array, fused
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits
 
 # Fewer edges do not repay the kernel. A product of messages must stay within e^-this.
 _LEAST_EDGES, _MOST_RANGE = 50, 300
@@ -50,7 +50,7 @@ class PairMessages:
             np.exp(np.subtract(logs, tops, out=logs), out=logs)
         self.heard = np.full((2, q, self._ends.shape[1]), 1 / q)
 
-    def settle(self, damping: float, tolerance: float, most: int) -> tuple[int, bool]:
+    def settle(self, damping: float, tolerance: float, most: int, limits: Limits) -> tuple[int, bool]:
         """Sweep until no message moves by `tolerance`. Returns the number of sweeps, and whether that happened."""
         (q, count), tables, done = self._fields.shape, self._tables, 0
         if q == 2:
@@ -64,7 +64,7 @@ class PairMessages:
             run, arguments = _weight_sweeps.compiled, (tables, self._fields, self.heard, *scratch)  # type: ignore[assignment]
         settled = False
         while done < most and not settled:
-            report("Passing messages", done / most)
+            limits.report("Passing messages", done / most)
             sweeps = min(most - done, 1 + int(_STRETCH / self._tables.size))
             more, settled = run(self._ends, *arguments, sweeps, float(tolerance), float(damping))
             done += more

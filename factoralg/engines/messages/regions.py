@@ -12,7 +12,6 @@ from factoralg.network.runs import expected, ranges, softmax, spread, starts_of,
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import INTERPRETED_WORK, Array, Kernel
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # An estimate: the index arrays, the messages and the temporaries that build them.
 LINK_BYTES = 130
@@ -57,15 +56,9 @@ class RegionGraph:
         self._compiled = 300 * len(states) > INTERPRETED_WORK or Kernel.eager
 
     @staticmethod
-    def of_factors(
-        core: Core, limits: Limits | None, counts: Array | None = None, *, entropic: bool = True
-    ) -> RegionGraph:
-        """The factor graph. Unless it is `entropic`, every variable's counting number is 1.
-
-        There are no `limits` where the caller has already counted the memory.
-        """
-        if limits:
-            limits.require(LINK_BYTES * core.links, "Message passing")
+    def of_factors(core: Core, limits: Limits, counts: Array | None = None, *, entropic: bool = True) -> RegionGraph:
+        """The factor graph. Unless it is `entropic`, every variable's counting number is 1."""
+        limits.require(LINK_BYTES * core.links, "Message passing")
         couplings = core.couplings
         shape = couplings.shape
         counts = np.ones(shape.count) if counts is None else counts
@@ -78,11 +71,11 @@ class RegionGraph:
     def sweep(self, *, parallel: bool = False, tropical: bool = False, damping: float = 0.0) -> float:
         return float(self._form(sweep)(self.links, self.order, parallel, tropical, float(damping)))
 
-    def settle(self, schedule: str, damping: float, tolerance: float, most: int) -> tuple[int, bool]:
+    def settle(self, schedule: str, damping: float, tolerance: float, most: int, limits: Limits) -> tuple[int, bool]:
         """Sweep until no message moves by `tolerance`. Returns the number of sweeps, and whether that happened."""
         done, count = 0, max(len(self.order), 1)
         while done < most:
-            report("Passing messages", done / most)
+            limits.report("Passing messages", done / most)
             if schedule == "residual" and done:
                 updates = count * min(50, most - done - 1)
                 done += -(-self._form(residual_sweeps)(self.links, updates, float(tolerance), float(damping)) // count)

@@ -3,23 +3,28 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cache
+from typing import Any
 
 import numpy as np
 
+from factoralg.engines.messages.dual import agreed_moves, shifted
 from factoralg.engines.truncation.train import Overlaps, Train, gate_gradient, stretch
+from factoralg.engines.truncation.walks import Walk
 from factoralg.network.core import Core
 from factoralg.network.rounding import valid_beliefs
-from factoralg.network.runs import reduce_runs, softmax, spread, starts_of
+from factoralg.network.runs import reduce_runs, spread
 from factoralg.network.shape import embedded
 from factoralg.planning.frontier import Operation, Sweep, centre_of
 from factoralg.runtime.jit import Array
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import one_blas_thread
 
-# Proportional fitting only sets the weights of the least squares, so a few damped sweeps are enough.
-_BALANCING_SWEEPS = 8
+# Iterations of the dual: weight must travel about as far as the frontier is long. They end early at this change.
+_LEAST_ITERATIONS, _MOST_ITERATIONS, _SETTLED = 10, 60, 1e-3
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,12 +39,22 @@ class TrainPass:
     lost: float
 
 
+@dataclass(frozen=True, eq=False)
+class Trail:
+    """What a sweep leaves for the way back: its last train, one before each span of operations, and all if they fit."""
+
+    train: Train
+    checkpoints: list[tuple[range, Train]]
+    kept: list[list[Array]]
+
+
 class LowRank:
     """Passes over one core. At most `segment` operations' trains are held at a time, and the rest are recomputed."""
 
-    def __init__(self, core: Core, sweep: Sweep) -> None:
-        self.core, self._sweep = core, sweep
+    def __init__(self, core: Core, sweep: Sweep, limits: Limits) -> None:
+        self.core, self._sweep, self._limits = core, sweep, limits
         tables, count, cards = sweep.tables, len(core.variables), core.shape.cards.tolist()
+        self._offsets = tables.offsets.tolist()
         starts, slots = tables.slots_by_variable
         # A variable's own table is shared between the operation that brings it in and the one that sums it out.
         homes = np.zeros(core.shape.count - 1, np.int64)
@@ -50,84 +65,133 @@ class LowRank:
         homes = np.append(homes, tables.slot_factors[slots[starts[1:] - 1]])
         self._places, self._entries = tables.entries_of(homes), embedded(core.shape, factors, tables, homes)
         self._own = int(tables.sizes[homes[:-count]].sum())
-        self._logs = _balanced(core)
-        self._logs[: core.unary_count] /= 2
-        self._patterns = [_pattern(operation, cards) for operation in sweep.operations]
+        shared = cache(_carriers)  # a lattice has few kinds of operation
+        self._patterns = [_pattern(operation, cards, shared) for operation in sweep.operations]
+        self.centre_on(core)
 
-    def run(self, rank: int, segment: int) -> TrainPass | None:
-        """None if it lost all the weight."""
-        logs, offsets = self._logs, self._sweep.tables.offsets
+    def centre_on(self, core: Core) -> None:
+        """Other numbers of the same shape."""
+        iterations = min(max(self._sweep.length, _LEAST_ITERATIONS), _MOST_ITERATIONS)
+        self._moves = agreed_moves(core, self._sweep.order, iterations, _SETTLED, self._limits)
+        self.use(core)
+
+    def use(self, core: Core) -> None:
+        """Other numbers of the same shape, which are near enough for the same weights of the least squares.
+
+        A fit keeps what is large in the message, but what matters is the message times the rest of the model. Once the
+        tables agree on what is likely, no likely state can be tiny in one part and enormous in the other.
+        """
+        logs, offsets = shifted(core, self._moves), self._sweep.tables.offsets
+        logs[: core.unary_count] /= 2
         tables = np.bincount(self._places, logs[self._entries], offsets[-1])
         tops = reduce_runs(np.maximum, tables, offsets)
-        if tops.min() == -np.inf:
+        self.core, self._constant = core, float(tops.sum() + logs[-1])
+        self._tables = np.exp(tables - spread(np.maximum(tops, -1e300), offsets))
+
+    def _table(self, number: int) -> Array:
+        return self._tables[self._offsets[number] : self._offsets[number + 1]]
+
+    def _gates(self, number: int) -> list[Array]:
+        gates, centre, places, cells = self._patterns[number]
+        filled = np.bincount(places, self._table(number), math.prod(cells)).reshape(cells)
+        return [*gates[:centre], filled, *gates[centre:]]
+
+    def _advance(self, train: Train, span: range, keep: bool) -> list[list[Array]]:
+        """Returns the sites from before each operation, if it is to `keep` them."""
+        operations, kept = self._sweep.operations, []
+        for i in span:
+            self._limits.report(f"Low rank {train.rank}", i / len(operations) / 2)
+            if keep:
+                kept.append(list(train.sites))
+            train.apply(
+                operations[i].low, self._gates(i), operations[(i + 1) % len(operations)].low >= operations[i].low
+            )
+        return kept
+
+    def forwards(self, rank: int, segment: int) -> Trail | None:
+        """None if it lost all the weight."""
+        count, train, checkpoints = len(self._sweep.operations), Train(rank), []
+        spans = [range(low, min(low + segment, count)) for low in range(0, count, segment)]
+        with _in_range() as outcome:
+            for span in spans:
+                checkpoints.append(train.copy())
+                kept = self._advance(train, span, len(spans) == 1)
+            outcome.append(Trail(train, list(zip(spans, checkpoints)), kept))
+        return outcome[0] if outcome else None
+
+    def backwards(self, trail: Trail) -> Iterator[tuple[int, list[Array], Array]]:
+        """Each operation from the last to the first: its number, the sites from before it, and its table."""
+        for span, checkpoint in trail.checkpoints[::-1]:
+            kept = trail.kept or self._advance(checkpoint.copy(), span, True)
+            for i in reversed(span):
+                self._limits.report(f"Low rank {checkpoint.rank}", 1 - i / len(self._sweep.operations) / 2)
+                yield i, kept[i - span.start], self._table(i)
+            del kept
+
+    def walk(self, trail: Trail, walk: Walk) -> Walk:
+        with one_blas_thread(), np.errstate(all="ignore"):
+            for step in self.backwards(trail):
+                walk.step(*step)
+        return walk
+
+    def run(self, rank: int, segment: int, walk: Walk | None = None) -> TrainPass | None:
+        """None if it lost all the weight. A `walk` goes along on the way back."""
+        if (trail := self.forwards(rank, segment)) is None:
             return None
-        tables = np.exp(tables - spread(tops, offsets))
-        try:
-            with one_blas_thread(), np.errstate(all="ignore"):
-                forth, back, found = self._both_ways(rank, tables, segment)
-        except FloatingPointError:
+        with _in_range() as outcome:
+            outcome += self._back(trail, walk)
+        if not outcome:
             return None
+        (back, found), forth, offsets = outcome, trail.train, self._sweep.tables.offsets
         totals = reduce_runs(np.add, found, offsets)
         if not (np.isfinite(totals) & (totals > 0)).all():
             return None
         found /= spread(totals, offsets)
         own, count = self._own, self.core.unary_count
-        beliefs = np.append(np.bincount(self._entries[:own], found[self._places[:own]], len(logs) - 1), 1.0)
+        beliefs = np.append(np.bincount(self._entries[:own], found[self._places[:own]], len(self.core.logs) - 1), 1.0)
         late = np.bincount(self._entries[own:], found[self._places[own:]], count)
         flaw = max(-float(found.min()), float(np.abs(late - beliefs[:count]).max()))
         beliefs[:count] = (beliefs[:count] + late) / 2
-        log_z = float(tops.sum() + logs[-1] + (forth.log_scale + back.log_scale) / 2)
-        gap = abs(forth.log_scale - back.log_scale)
+        log_z, gap = self._constant + (forth.log_scale + back.log_scale) / 2, abs(forth.log_scale - back.log_scale)
         return TrainPass(rank, log_z, valid_beliefs(self.core, beliefs), gap, flaw, forth.lost + back.lost)
 
-    def _both_ways(self, rank: int, tables: Array, segment: int) -> tuple[Train, Train, Array]:
-        operations, offsets = self._sweep.operations, self._sweep.tables.offsets.tolist()
-        count, found = len(operations), np.empty(len(tables))
-
-        def gates_of(i: int) -> list[Array]:
-            gates, centre, places, cells = self._patterns[i]
-            filled = np.bincount(places, tables[offsets[i] : offsets[i + 1]], math.prod(cells)).reshape(cells)
-            return [*gates[:centre], filled, *gates[centre:]]
-
-        def advance(train: Train, low: int, keep: bool) -> list[list[Array]]:
-            kept = []
-            for i in range(low, min(low + segment, count)):
-                report(f"Low rank {rank}", i / count / 2)
-                kept += [list(train.sites)] * keep
-                train.apply(operations[i].low, gates_of(i), operations[(i + 1) % count].low >= operations[i].low)
-            return kept
-
-        forth, back, checkpoints, lefts, rights = Train(rank), Train(rank), [], Overlaps(False), Overlaps(True)
-        for low in range(0, count, segment):
-            checkpoints.append(forth.copy())
-            kept = advance(forth, low, low + segment >= count)
-        for i in range(count - 1, -1, -1):
-            report(f"Low rank {rank}", 1 - i / count / 2)
-            if not kept:
-                kept = advance(checkpoints[i // segment], i // segment * segment, True)
-                del checkpoints[i // segment :]
-            sites, low, gates, (_, centre, places, _) = kept.pop(), operations[i].low, gates_of(i), self._patterns[i]
+    def _back(self, trail: Trail, walk: Walk | None) -> tuple[Train, Array]:
+        """The train from the far end, and each table's beliefs up to a scale."""
+        operations, found = self._sweep.operations, np.empty(len(self._tables))
+        back, lefts, rights = Train(trail.train.rank), Overlaps(False), Overlaps(True)
+        for i, sites, table in self.backwards(trail):
+            if walk is not None:
+                walk.step(i, sites, table)
+            low, gates, (_, centre, places, _) = operations[i].low, self._gates(i), self._patterns[i]
             beyond = len(sites) - low - sum(gate.shape[1] > 1 for gate in gates)
             ends = lefts.over(sites, back.sites, low), rights.over(sites, back.sites, beyond)
             slope = gate_gradient(
                 ends, stretch(sites, low, gates, 1), gates, stretch(back.sites, low, gates, 2), centre
             )
-            found[offsets[i] : offsets[i + 1]] = slope.ravel()[places]
+            found[self._offsets[i] : self._offsets[i + 1]] = slope.ravel()[places] * table
             back.apply(low, [gate.transpose(0, 2, 1, 3) for gate in gates], operations[i - 1].low > low)
-        return forth, back, found * tables
+        return back, found
 
 
-def _pattern(operation: Operation, cards: list[int]) -> tuple[list[Array], int, Array, tuple[int, ...]]:
+@contextmanager
+def _in_range() -> Iterator[list[Any]]:
+    """For work on trains, which is abandoned if one loses all its weight. It leaves its outcome in the list."""
+    with suppress(FloatingPointError), one_blas_thread(), np.errstate(all="ignore"):
+        yield []
+
+
+def _pattern(
+    operation: Operation, cards: list[int], gates: Callable[..., Any]
+) -> tuple[list[Array], int, Array, tuple[int, ...]]:
     scope = operation.scope
     slots = tuple(
         (cards[a] if a >= 0 else 1, cards[b] if b >= 0 else 1, a == b, a in scope or b in scope)
         for a, b in operation.slots
     )
-    return _gates(slots or ((1, 1, False, True),), math.prod(cards[v] for v in scope))
+    return gates(slots or ((1, 1, False, True),), math.prod(cards[v] for v in scope))
 
 
-@lru_cache(1024)
-def _gates(
+def _carriers(
     slots: tuple[tuple[int, int, bool, bool], ...], size: int
 ) -> tuple[list[Array], int, Array, tuple[int, ...]]:
     """Gates that carry the states of an operation's variables to the one at the centre, which holds its table.
@@ -154,21 +218,3 @@ def _gates(
         gates.append(np.zeros((left, before, after, right)))
         gates[-1][ks, xs, ys, ls] = 1.0
     return gates, centre, places, cells
-
-
-def _balanced(core: Core) -> Array:
-    """The same log weights, with what each coupling says about one variable moved to that variable's own table.
-
-    The couplings still to come then favour no state of the frontier, as least squares assumes.
-    """
-    couplings, logs = core.couplings, core.logs.copy()
-    shape, (slots, entries, states) = couplings.shape, couplings.shape.incidence
-    starts = starts_of(shape.cards[shape.members])
-    targets, wanted = starts[slots] + states, 1 / spread(shape.cards[shape.members], starts)
-    moves, rate = np.zeros(len(wanted)), spread(1 / shape.arities[shape.slot_factors], starts)
-    for _ in range(_BALANCING_SWEEPS):
-        tilted = softmax(couplings.logs + np.bincount(entries, moves[targets]), shape.offsets)
-        moves += rate * np.clip(np.log(wanted / (np.bincount(targets, tilted[entries]) + 1e-300)), -8, 8)
-    logs[core.unary_count : -1] += np.bincount(entries, moves[targets])
-    logs[: core.unary_count] -= np.bincount(shape.slot_states, moves, core.unary_count)
-    return logs

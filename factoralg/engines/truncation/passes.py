@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -29,8 +29,7 @@ from factoralg.planning.truncated import (
     listing_bytes,
 )
 from factoralg.runtime.jit import Array, Kernel
-from factoralg.runtime.limits import format_bytes
-from factoralg.runtime.progress import report
+from factoralg.runtime.limits import Limits, format_bytes
 
 # A pass this small is over before numba could be loaded.
 INTERPRETED_FLOPS = 20_000
@@ -48,9 +47,9 @@ class Pass:
 class Truncation:
     """The shape is a core's. Arrays over entries and states come and go in its layout."""
 
-    def __init__(self, plan: TruncatedPlan, memory: int) -> None:
+    def __init__(self, plan: TruncatedPlan, limits: Limits) -> None:
         shape, elimination = plan.strategy.shape, plan.strategy.elimination
-        self.plan, self._memory, self.passes = plan, memory, 0
+        self.plan, self.limits, self._memory, self.passes = plan, limits, limits.memory, 0
         self._order, self._positions = elimination.order, elimination.positions
         self._sorted, self._entries, buckets = _in_order(shape, self._positions)
         self._states = shape.entries_of(self._order)
@@ -69,15 +68,17 @@ class Truncation:
         self._stored = self.peak = 0  # the most entries of the store, and the most bytes, in use so far
 
     @staticmethod
-    def of(shape: Shape, tau: int, memory: int) -> Truncation:
+    def of(shape: Shape, tau: int, limits: Limits) -> Truncation:
         """For a method that needs passes of its own."""
-        return Truncation(TruncatedPlan(search(shape, tau=tau), tau, range(len(shape.cards)), memory), memory)
+        return Truncation(
+            TruncatedPlan(search(shape, limits, tau=tau), tau, range(len(shape.cards)), limits.memory), limits
+        )
 
     def within(self, part: Core) -> Truncation:
         """The same order and limits for a core that was reduced from ours."""
         strategy = Strategy.given(part.shape, np.argsort(self._positions[part.variables]))
         plan = TruncatedPlan(strategy, self.plan.tau, [self.plan.names[v] for v in part.variables], self._memory)
-        return Truncation(plan, max(self._memory - self.bytes, plan.least_bytes))
+        return Truncation(plan, replace(self.limits, memory=max(self._memory - self.bytes, plan.least_bytes)))
 
     @property
     def batch_size(self) -> int:
@@ -178,7 +179,15 @@ class Truncation:
 
     def draw(self, count: int, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
         """States, as states[variable, draw], from the last pass's conditionals, and each one's log probability."""
-        states, log_chances = np.zeros((len(self._order), count), np.int32), np.zeros(count)
+        return self._walk(np.zeros((len(self._order), count), np.int32), rng, mode)
+
+    def chances(self, states: Array) -> Array:
+        """The log probability with which `draw` gives each of these states."""
+        return self._walk(np.ascontiguousarray(states[self._order], np.int32), np.random.default_rng(0), tape.GIVEN)[1]
+
+    def _walk(self, states: Array, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
+        count = states.shape[1]
+        log_chances = np.zeros(count)
         self.note(count * self._draw_bytes)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
         self._backward(
@@ -229,7 +238,7 @@ class Truncation:
 
     def _chunks(self, low: int, high: int, length: int) -> Iterator[tuple[int, int]]:
         for start in range(low, high, length):
-            report(f"Pass {self.passes} at tau={self.plan.tau}", start / high)
+            self.limits.report(f"Pass {self.passes} at tau={self.plan.tau}", start / high)
             yield start, min(start + length, high)
 
     def _play(self, low: int, high: int) -> float:
@@ -254,7 +263,7 @@ class Truncation:
                 self._tape.pool[: self._counts[POOL]] = self._checkpoints.pop()
                 self._play(low, high)
             for end in range(high, low, -8 * self._chunk):
-                report(f"Pass {self.passes} at tau={self.plan.tau}, back", 1 - end / self._segments[-1][1])
+                self.limits.report(f"Pass {self.passes} at tau={self.plan.tau}, back", 1 - end / self._segments[-1][1])
                 visit(max(low, end - 8 * self._chunk), end)
 
 

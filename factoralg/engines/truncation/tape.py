@@ -47,7 +47,9 @@ from factoralg.planning.truncated import (
 from factoralg.runtime.jit import Array, fused, inlined, kernel, tight
 
 # Ways to draw states.
-INDEPENDENT, STRATIFIED, GREEDY_FIRST = range(3)
+INDEPENDENT, STRATIFIED, GREEDY_FIRST, GIVEN = range(4)
+# Sixteen chances above this have a product that is in range.
+_SMALL = 1e-18
 _GOLDEN = (math.sqrt(5) - 1) / 2
 
 
@@ -240,6 +242,7 @@ def draw(
 
     In STRATIFIED mode, the draws that share a conditional take evenly spread random numbers. Each is still a draw from
     it, but their counts vary far less. At a dead end every conditional is 0, and so is the state's weight.
+    In GIVEN mode the states stay, and only their chances are found.
     """
     draws = states.shape[1]
     places, chances, pending = np.empty(draws, np.uint32), np.ones(draws), 0
@@ -270,8 +273,12 @@ def draw(
                 for state in range(count if mode == GREEDY_FIRST and d == 0 else 0):
                     if shares[at + np.uint64(state) * size] > shares[at + chosen * size]:
                         chosen = np.uint64(state)
+                chosen = np.uint64(drawn[d]) if mode == GIVEN else chosen
                 drawn[d], share = chosen, shares[at + chosen * size]
-                chances[d] *= share if share > 0 else 1.0
+                if share > _SMALL:
+                    chances[d] *= share
+                elif share > 0 or mode == GIVEN:
+                    log_chances[d] += math.log(share) if share > 0 else -np.inf
             pending += 1
         if pending == 16 or i == low:
             take_logs(chances)

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Sequence
-from functools import lru_cache
 
 import numpy as np
 
@@ -23,7 +22,7 @@ class Train:
 
     def __init__(self, rank: int) -> None:
         self.rank, self.sites, self.centre, self.log_scale, self.lost = rank, list[Array](), 0, 0.0, 0.0
-        self._lapack = load("scipy.linalg.lapack")
+        self._lapack, self._lower = load("scipy.linalg.lapack"), np.empty((0, rank), bool)
 
     def copy(self) -> Train:
         other = Train.__new__(Train)
@@ -41,8 +40,10 @@ class Train:
         rank = max(1, int(np.count_nonzero(sizes[: self.rank] > _NEGLIGIBLE * sizes[0])))
         if rank == self.rank < len(sizes):
             self.lost += float(sizes[rank:] @ sizes[rank:] / (sizes @ sizes))
+        if len(self._lower) < len(matrix):
+            self._lower = np.tri(len(matrix), self.rank, dtype=bool)
         columns = np.empty((len(matrix), rank))
-        columns[pivots - 1] = packed[:rank].T * _lower(len(matrix), rank)
+        columns[pivots - 1] = packed[:rank].T * self._lower[: len(matrix), :rank]
         return self._basis(columns)
 
     def _push(self, sites: list[Array], at: int, step: int, basis_of: Callable[[Array], Array]) -> None:
@@ -109,11 +110,6 @@ class Train:
             made[at : at + 2] = parts[0].reshape(*first.shape[:2], -1), parts[1].reshape(-1, *second.shape[1:])
         for at in places[1:-1]:
             self._push(made, at, step, self._leading)
-
-
-@lru_cache(256)
-def _lower(rows: int, columns: int) -> Array:
-    return np.tri(rows, columns, dtype=bool)
 
 
 def stretch(sites: list[Array], low: int, gates: Sequence[Array], axis: int) -> list[Array]:

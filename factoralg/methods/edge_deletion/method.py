@@ -16,16 +16,17 @@ from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
 from factoralg.errors import InvalidInput, require_choice, require_count
+from factoralg.methods.answers import bounded_log_z
 from factoralg.methods.edge_deletion.shrinking_energy import Edge, ShrinkingEnergy
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.sampling.gibbs import Chains
 from factoralg.network.core import Core, is_extreme
+from factoralg.network.estimate import Claim
 from factoralg.network.shape import Name
 from factoralg.planning.plan import ContractionPlan
-from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals, within_reason
+from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.runtime.seeds import generator
 from factoralg.text import brief
 
@@ -111,7 +112,7 @@ class EdgeDeletion:
             else:
                 plan = _marked(found.plan, False)
                 found = replace(found, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
-                found = _with_log_z_error(model, found, energy.original - energy.current())
+                found = _with_log_z_error(model, found, energy.original - energy.current(), limits)
         return Reduction(
             **vars(replace(found, method=self)),
             deleted_edges=tuple(energy.deleted) if energy else (),
@@ -126,7 +127,7 @@ class EdgeDeletion:
         pairs = lowered(model).expansion[1] if source is None else sum(s.size * s.shape[1] for s, _ in source._blocks)
         limits.require(_TERM_BYTES * pairs, "Edge deletion")
         if model.log_potential is None:
-            strategy = Exact(order=self.order).strategy(model, tau=self.tau)
+            strategy = Exact(order=self.order).strategy(model, limits, tau=self.tau)
             if strategy.width > self.tau:
                 raise InvalidInput("Edge deletion needs binary variables and no zeros. fa.Truncated takes any model.")
             return model, Exact(_strategy=strategy), None
@@ -139,7 +140,9 @@ class EdgeDeletion:
         energy = ShrinkingEnergy(-(potential.substitute(observed) if observed else potential))
         energy.split_terms(max(self.tau, _MAX_RANKED_DEGREE))
         order = self._delete(energy, self._given_order(model, energy), limits)
-        if not energy.deleted and (lowered(model).polynomial or Exact(order=order).strategy(model).width <= self.tau):
+        if not energy.deleted and (
+            lowered(model).polynomial or Exact(order=order).strategy(model, limits).width <= self.tau
+        ):
             lowered(model).require_fit(limits)
             return model, Exact(order=order), energy
         reduced = Model.from_energy(energy.current(), variables=model.variables)
@@ -156,7 +159,7 @@ class EdgeDeletion:
 
     def _delete(self, energy: ShrinkingEnergy, given: list[Name] | None, limits: Limits) -> list[Name]:
         """Figure 4.2 of the thesis. Returns an order within the width."""
-        order = energy.cheap_order(self.tau) if given is None else given
+        order = energy.cheap_order(self.tau, limits) if given is None else given
         graph, searched = energy.triangulated(order), len(energy.deleted)
         if (start := graph.widest()[0]) <= self.tau:
             return order
@@ -166,7 +169,7 @@ class EdgeDeletion:
             return graph.edge_count_without(*edge) if measure is None else measure((order[edge[0]], order[edge[1]]))
 
         while (before := graph.widest())[0] > self.tau:
-            report("Deleting edges", (start - before[0]) / (start - self.tau))
+            limits.report("Deleting edges", (start - before[0]) / (start - self.tau))
             for clique in graph.maximal_cliques():
                 if not (candidates := graph.edges_within(*clique)):
                     continue
@@ -175,7 +178,7 @@ class EdgeDeletion:
                 energy.delete(order[low], order[high])
                 # A thinner graph may have a better order. Looking now and then keeps the cost in proportion.
                 if given is None and len(energy.deleted) >= searched + len(order) // 16:
-                    other, searched = energy.cheap_order(min(self.tau, 12)), len(energy.deleted)
+                    other, searched = energy.cheap_order(min(self.tau, 12), limits), len(energy.deleted)
                     if (other_graph := energy.triangulated(other)).widest() < min(before, graph.widest()):
                         order, graph = other, other_graph
                 if graph.widest() < before:
@@ -193,13 +196,15 @@ class EdgeDeletion:
         return None if ranking == "fill-in" else lambda edge: energy.scored(frozenset(edge), measure)
 
 
-def _with_log_z_error(model: Model, found: Inference, change: Polynomial) -> Inference:
+def _with_log_z_error(model: Model, found: Inference, change: Polynomial, limits: Limits) -> Inference:
     """No state's energy moved by more than the sum of the changes of the coefficients, and so neither did log Z."""
     log_z, error = found.log_z or 0.0, float(np.abs(to_floats(list(change.terms.values()))).sum())
     if lowered(model).expansion[0] <= _MAX_CHECKED_ENTRIES:
         core = lowered(model).core
         beliefs = core.gather(None, found.marginals.flat)
-        log_z, error = within_reason(core, beliefs, log_z, ESTIMATE, None if is_extreme(core.logs) else error)
+        claim = Claim.of(log_z, math.inf if is_extreme(core.logs) else error)
+        claim = bounded_log_z(core, beliefs, claim, ESTIMATE, limits)
+        log_z, error = claim.value, claim.error
     return replace(found, log_z=log_z, log_z_error=error)
 
 

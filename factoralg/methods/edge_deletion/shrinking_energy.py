@@ -14,6 +14,7 @@ from factoralg.methods.edge_deletion.triangulation import Triangulation
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.search import search
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 
 Edge = tuple[Name, Name]
 
@@ -42,10 +43,10 @@ class ShrinkingEnergy:
             self._current = self.original._with({term: value for term, value in self._terms.items() if value != 0})
         return self._current
 
-    def cheap_order(self, tau: int) -> list[Name]:
+    def cheap_order(self, tau: int, limits: Limits) -> list[Name]:
         names = self.original.variables
         shape = Shape.of([2] * len(names), [*self._numbered_edges(names), ()]).with_unaries_first()
-        return [names[v] for v in search(shape, tau=tau).elimination.order.tolist()]
+        return [names[v] for v in search(shape, limits, tau=tau).elimination.order.tolist()]
 
     def triangulated(self, order: Sequence[Name]) -> Triangulation:
         return Triangulation(len(order), self._numbered_edges(order))

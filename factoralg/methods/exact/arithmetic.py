@@ -34,7 +34,7 @@ def exact_z(model: Model, limits: Limits) -> Scalar:
     counts = np.array([len(states) for states in allowed], np.int64)
     kept = whole.keeping(counts[whole.members] > 1)
     kept = Shape(counts[counts > 1], kept.starts, (np.cumsum(counts > 1) - 1)[kept.members])
-    strategy = search(kept.extended(Shape.of(kept.cards, [()])))
+    strategy = search(kept.extended(Shape.of(kept.cards, [()])), limits)
     # An operation on Python's integers takes some 200 ns and 100 bytes.
     if 200 * strategy.cost > 1e9 * MAX_SECONDS or 300 << strategy.width > limits.memory:
         raise TooExpensive(
@@ -46,7 +46,7 @@ def exact_z(model: Model, limits: Limits) -> Scalar:
         else table
         for table, scope in zip([*weights, *map(_exact_weights, model.factors)], whole.scopes())
     ]
-    return _contract_exactly(strategy.tree, [*tables, np.array(1, object)])
+    return _contract_exactly(strategy.tree, [*tables, np.array(1, object)], limits)
 
 
 def _exact_weights(factor: Factor) -> Array:
@@ -58,14 +58,14 @@ def _exact_weights(factor: Factor) -> Array:
     return np.array([rational(entry) for entry in entries], object).reshape(factor.shape)
 
 
-def _contract_exactly(tree: Tree, tables: Sequence[Array]) -> Scalar:
+def _contract_exactly(tree: Tree, tables: Sequence[Array], limits: Limits) -> Scalar:
     entries = [entry for table in tables for entry in table.ravel().tolist()]
     # Ring elements multiply far faster than expressions, and integers than Fractions.
     if any(map(is_symbolic, entries)):
         sympy = load("sympy")
         elements = iter(sympy.sring([sympy.sympify(entry, strict=True) for entry in entries])[1])
         leaves = [np.fromiter(elements, object, table.size) for table in tables]
-        return scalar(contracted(tree, Objects(), leaves.__getitem__).as_expr())
+        return scalar(contracted(tree, Objects(), leaves.__getitem__, limits).as_expr())
     scales = [math.lcm(*(entry.denominator for entry in table.ravel())) for table in tables]
     leaves = [np.array([int(entry * scale) for entry in t.ravel()], object) for t, scale in zip(tables, scales)]
-    return scalar(Fraction(contracted(tree, Objects(), leaves.__getitem__), math.prod(scales)))
+    return scalar(Fraction(contracted(tree, Objects(), leaves.__getitem__, limits), math.prod(scales)))

@@ -42,7 +42,7 @@ def counts_by_energy(
     levels = np.rint(rises / step).astype(np.int64)
     whole, levels = int(reduce_runs(np.maximum, levels, offsets).sum()) + 1, np.where(possible, levels, NONE)
 
-    strategy = method.strategy_over(model, core.shape, core.variables, tau)
+    strategy = method.strategy_over(model, core.shape, core.variables, limits, tau)
     elimination, moduli = strategy.elimination, moduli_for(np.log2(core.shape.cards).sum())
     if tau is not None and elimination.width > tau:
         raise TooExpensive(
@@ -55,7 +55,9 @@ def counts_by_energy(
         require_affordable(
             strategy, len(moduli) * (window + 8) // 2, method, limits, "Pass a smaller lowest=, or evidence."
         )
-        root = contracted(tree, Counts(moduli, window), lambda factor: leaves[offsets[factor] : offsets[factor + 1]])
+        root = contracted(
+            tree, Counts(moduli, window), lambda factor: leaves[offsets[factor] : offsets[factor + 1]], limits
+        )
         found = [(int(root[0, 0]) + k, count) for k, count in enumerate(from_residues(root[:, 1:], moduli)) if count]
         if window == whole or not found or len(found) >= (lowest or 0):
             base = -math.fsum(tops)

@@ -28,6 +28,7 @@ from factoralg.text import brief
 
 # More slices would even the load out, but each one repeats some work.
 _SLICES_A_SLOT = 2
+_ANY_MEMORY = 1 << 62
 
 
 @brief
@@ -53,7 +54,6 @@ class Exact:
     client: Any = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
     _unseen: bool = field(default=False, repr=False, compare=False)  # the answer will not show its plan
-    _memory: float = field(default=math.inf, repr=False, compare=False)  # the limit, if the user has set one
 
     def __post_init__(self) -> None:
         if self.order is not None:
@@ -63,37 +63,38 @@ class Exact:
         if self.max_seconds not in (None, math.inf):
             require_range("max_seconds", self.max_seconds, 0)
 
-    def strategy(self, model: Model, tau: int | None = None) -> Strategy:
+    def strategy(self, model: Model, limits: Limits, tau: int | None = None) -> Strategy:
         shape = lowered(model).core.shape
         if self._strategy is not None and self._strategy.shape.same_as(shape):
             return self._strategy
-        return self.strategy_over(model, shape, lowered(model).core.variables, tau)
+        return self.strategy_over(model, shape, lowered(model).core.variables, limits, tau)
 
-    def strategy_over(self, model: Model, shape: Shape, positions: Array, tau: int | None = None) -> Strategy:
+    def strategy_over(
+        self, model: Model, shape: Shape, positions: Array, limits: Limits, tau: int | None = None
+    ) -> Strategy:
         """For a shape whose variables are those at these positions in the model."""
         if self.order is None:
             find = quick_search if self._unseen and tau is None else search
-            return find(shape, tau=tau, patience=SECOND * (self.max_seconds or math.inf), memory=self._memory)
+            # A cluster has more memory than this process.
+            limits = limits if self.client is None else replace(limits, memory=_ANY_MEMORY)
+            return find(shape, limits, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
         ranks = np.full(len(model.variables), -1)
         ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
         for i in positions[ranks[positions] < 0][:1]:
             raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
         return Strategy.given(shape, np.argsort(ranks[positions]))
 
-    def pinned(self, model: Model, tau: int | None = None) -> Exact:
-        return replace(self, _strategy=self.strategy(model, tau))
+    def pinned(self, model: Model, limits: Limits, tau: int | None = None) -> Exact:
+        return replace(self, _strategy=self.strategy(model, limits, tau))
 
     def unseen(self) -> Exact:
         return replace(self, _unseen=True)
-
-    def confined(self, memory: int) -> Exact:
-        return replace(self, _memory=memory) if self.client is None else self
 
     def exactly(self) -> tuple[Exact, int | None]:
         return self, None
 
     def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
-        return self.runner_of(self.strategy(model), limits, core_names(model), repeats)
+        return self.runner_of(self.strategy(model, limits), limits, core_names(model), repeats)
 
     def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
         if self.client is None:
@@ -101,11 +102,11 @@ class Exact:
         slots, memory = cluster_capacity(self.client, limits)
         seconds = None if self.max_seconds is None else self.max_seconds * slots
         return ClusterRunner(
-            fitted_plan(strategy, names, memory, seconds, _SLICES_A_SLOT * slots), self.client, self.executor
+            fitted_plan(strategy, names, memory, seconds, _SLICES_A_SLOT * slots), self.client, limits, self.executor
         )
 
     def plan(self, model: Model, limits: Limits) -> ContractionPlan:
-        return described_plan(self.strategy(model), core_names(model), limits.memory, self.max_seconds)
+        return described_plan(self.strategy(model, limits), core_names(model), limits.memory, self.max_seconds)
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         runner = self.runner(model, limits)

@@ -20,7 +20,6 @@ from factoralg.network.shape import Shape
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
-from factoralg.runtime.progress import report
 from factoralg.runtime.threads import load
 from factoralg.text import BriefDict, BriefList
 
@@ -49,7 +48,7 @@ def k_best(model: Model, count: int, method: Exact, limits: Limits, *, ties_only
     margin = weight_tolerance(core, states[0])
     least = core.log_weight(states[0]) - 2 * margin if ties_only else -math.inf
     while cells and len(states) < count and -cells[0][0] >= least:
-        report("Ranking states", len(states) / count)
+        limits.report("Ranking states", len(states) / count)
         _, _, forbidden, best, state = heapq.heappop(cells)
         chosen = np.arange(len(owners)) == state
         inside = forbidden | (owners == owners[state]) & ~chosen
@@ -97,7 +96,7 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     left = shape.select(np.flatnonzero(~inside)).extended(Shape(shape.cards, tables.starts, originals[tables.members]))
     left = Shape(shape.cards[chosen], left.starts, (np.cumsum(chosen) - 1)[left.members])
     strategies = [
-        method.strategy_over(model, part, core.variables[own], tau)
+        method.strategy_over(model, part, core.variables[own], limits, tau)
         for part, own in ((whole, originals), (left, chosen))
     ]
     if tau is not None and (width := max(strategy.width for strategy in strategies)) > tau:

@@ -52,7 +52,7 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
     )
     allowed = (int(tops.sum()) - math.ceil(threshold * scale)) // step
     length = min(allowed, int(reduce_runs(np.maximum, shortfalls, offsets).sum())) + 1
-    strategy = method.strategy(model, tau=tau)
+    strategy = method.strategy(model, limits, tau=tau)
     if length > MAX_SUMS:
         raise InvalidInput(f"The exact probability of a threshold needs small integer weights. {advice}")
     if tau is not None and strategy.elimination.width > tau:
@@ -66,7 +66,9 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
         own = shortfalls[offsets[factor] : offsets[factor + 1]]
         return (own[:, None] == np.arange(min(own.max() + 1, length))).astype(float)
 
-    return min(1.0, float(mean_vector(core, strategy.elimination, vectors, partial(add_counts, length=length)).sum()))
+    return min(
+        1.0, float(mean_vector(core, strategy.elimination, vectors, partial(add_counts, length=length), limits).sum())
+    )
 
 
 def denominator(event: AtLeast) -> int | None:
@@ -80,13 +82,13 @@ def denominator(event: AtLeast) -> int | None:
 
 def exact_covariance(model: Model, first: Array, second: Array, method: Exact, limits: Limits) -> Number:
     """Of two sums, given by their values at the model's entries."""
-    method, core = method.pinned(model), lowered(model).core
-    strategy, offsets = method.strategy(model), core.shape.offsets
+    method, core = method.pinned(model, limits), lowered(model).core
+    strategy, offsets = method.strategy(model, limits), core.shape.offsets
     require_affordable(strategy, 3, method, limits, "Pass tau= for an approximation.")
     beliefs = method.runner(model, limits).beliefs(core.logs)[1]
     # Centring each table keeps the sums small, so the variance is no difference of large numbers.
     f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (first, second)))
     rows = np.stack([f, g, f * g], axis=1)
-    means = mean_vector(core, strategy.elimination, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments)
+    means = mean_vector(core, strategy.elimination, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments, limits)
     kind, doubt = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
     return labelled(means[2] - means[0] * means[1], kind, doubt * float(np.abs(f).sum() * np.abs(g).sum()))

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
-from factoralg.engines.local.search import decoded, repaired, tamed
+from factoralg.algebra.model import Model
+from factoralg.engines.local.search import decoded, repaired
 from factoralg.errors import FactorAlgError
+from factoralg.methods.answers import working_core
 from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.network.runs import owners_of, reduce_runs, spread, starts_of
 from factoralg.results import MostProbable
@@ -34,7 +35,7 @@ class LinearRelaxation:
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
         linprog = load("scipy.optimize").linprog
         coo_array = load("scipy.sparse").coo_array
-        core = tamed(lowered(model).core)
+        core = working_core(model, limits)
         limits.require(_LINK_BYTES * core.links, "The linear relaxation")
         shape, states, count = core.couplings.shape, core.unary_count, len(core.variables)
         if not count:
@@ -63,5 +64,5 @@ class LinearRelaxation:
             )
         state = decoded(core, np.where(allowed, np.log(np.maximum(found.x, 1e-9)), -np.inf))
         return MostProbable.of(
-            model, repaired(core, state), dual_bound(core, scale * found.eqlin.marginals[:ties]), core
+            model, repaired(core, state, limits), dual_bound(core, scale * found.eqlin.marginals[:ties]), core
         )

@@ -4,9 +4,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
-from factoralg.engines.local.search import repaired, spans, tamed
+from factoralg.algebra.model import Model
+from factoralg.engines.local.search import repaired, spans
 from factoralg.errors import InvalidInput, require_count
+from factoralg.methods.answers import working_core
 from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.methods.variational.mean_field import independent_sets, starting_marginals
 from factoralg.network.core import Core
@@ -14,7 +15,6 @@ from factoralg.network.runs import reduce_runs, softmax, spread
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.runtime.threads import load
 
 
@@ -40,23 +40,23 @@ class QuadraticRelaxation:
         require_count("max_iterations", self.max_iterations)
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = tamed(lowered(model).core)
+        core = working_core(model, limits)
         product, bound = (
             independent_sets(core, limits),
             dual_bound(core, np.zeros(len(core.couplings.shape.slot_states))),
         )
         scale = spans(core).max() or 1.0
         if self.convex:
-            marginals, concave_bound = self._concave(core)
+            marginals, concave_bound = self._concave(core, limits)
             product.start(marginals)
             bound = min(bound, concave_bound)
         else:
             product.start(starting_marginals(core, limits)[0])
             for beta in np.geomspace(0.3, 300, min(self.max_iterations, 100)):
                 product.sweep(beta / scale)
-        return MostProbable.of(model, repaired(core, product.rounded()), bound, core)
+        return MostProbable.of(model, repaired(core, product.rounded(), limits), bound, core)
 
-    def _concave(self, core: Core) -> tuple[Array, float]:
+    def _concave(self, core: Core, limits: Limits) -> tuple[Array, float]:
         """Adds d·(μ - μ²)/2, which is 0 at every state. Concavity makes the tangent at any μ an upper bound."""
         coo_array = load("scipy.sparse").coo_array
         shape, starts, count = core.couplings.shape, core.shape.state_starts, core.unary_count
@@ -71,7 +71,7 @@ class QuadraticRelaxation:
         steps = 1 / spread(reduce_runs(np.maximum, 2 * diagonal + 1e-3 * np.abs(linear), starts) + 1e-100, starts)
         logs, bound = np.zeros(count), np.inf
         for done in range(self.max_iterations):
-            report("Ascending", done / self.max_iterations)
+            limits.report("Ascending", done / self.max_iterations)
             marginals = softmax(logs, starts)
             slope = linear + pairs @ marginals - diagonal * marginals
             value, gap = (

@@ -22,7 +22,6 @@ from factoralg.planning.orders import chessboard
 from factoralg.results import ESTIMATE, FactorMarginals, Inference, Marginals, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.runtime.seeds import generator
 
 _BATCHES, _MAX_R_HAT = 20, 1.05
@@ -162,10 +161,10 @@ class Chains:
         """For each chain and state, its conditional probability summed over the sweeps, or else its count."""
         sums, step = np.zeros((len(self.states), self._core.unary_count)), max(1, 10**7 // len(self._core.logs))
         for done in range(0, sweeps, step):
-            report("Sampling", (self._done + done) / self._sweeps)
+            self._limits.report("Sampling", (self._done + done) / self._sweeps)
             seeds = self._rng.integers(1 << 62, size=len(sums)).tolist()
             jobs = [(*job, min(step, sweeps - done), counts) for job in zip(self.states, seeds, sums)]
-            self._limits.map(lambda job: self._sweep(*job), jobs)
+            self._limits.map(lambda job, _: self._sweep(*job), jobs)
         self._done += sweeps
         return sums
 
@@ -173,7 +172,7 @@ class Chains:
         """The chains' states after each further sweep."""
         sums = np.zeros(self._core.unary_count)
         for done in range(sweeps):
-            report("Sampling", done / sweeps)
+            self._limits.report("Sampling", done / sweeps)
             for state, seed in zip(self.states, self._rng.integers(1 << 62, size=len(self.states)).tolist()):
                 self._sweep(state, seed, sums, 1, True)
             yield self.states

@@ -5,11 +5,16 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
-from factoralg.engines.local.population import ISLANDS, Population, population_bytes
-from factoralg.engines.local.search import tamed
+from factoralg.algebra.model import Model
+from factoralg.engines.population.annealing import ISLANDS, Course, Harvest
+from factoralg.engines.population.pool import Pool, pool_bytes
+from factoralg.engines.population.witnesses import Witnesses
 from factoralg.errors import TooExpensive, require_count
-from factoralg.network.estimate import symmetrised
+from factoralg.methods.answers import answer_of, working_core
+from factoralg.methods.truncated.drawing import from_harvest
+from factoralg.network.estimate import Estimate
+from factoralg.network.rounding import ceiling
+from factoralg.network.symmetry import symmetry_of
 from factoralg.results import Inference, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
@@ -18,6 +23,8 @@ from factoralg.runtime.seeds import generator
 _PER_LENGTH = 4.0
 # Islands whose marginals scatter by more than this have not met in the same modes.
 _UNSETTLED = 0.1
+# The schedule, for each temperature.
+_STEP_BYTES = 256
 
 
 @dataclass(frozen=True)
@@ -44,23 +51,37 @@ class PopulationAnnealing:
         require_count("replicas", self.replicas, 2 * ISLANDS)
         require_count("temperatures", self.temperatures)
 
-    def _run(self, model: Model, replicas: int, rng: np.random.Generator, limits: Limits) -> Population:
-        limits.require(population_bytes(lowered(model).core, replicas), "Population annealing")
-        return Population.annealed(tamed(lowered(model).core), replicas, self.temperatures, _PER_LENGTH, rng, limits)
+    def _run(
+        self, witnesses: Witnesses, replicas: int, rng: np.random.Generator, limits: Limits, keep: bool
+    ) -> Harvest:
+        course = Course.of(witnesses.mover, self.temperatures, witnesses.peaks.T, rng, limits)
+        steps = int(np.clip(_PER_LENGTH * course.length, self.temperatures, 4 * self.temperatures))
+        return course.run(replicas, steps, 2 if keep else max(steps // 2, 2), rng, limits, keep=keep)
+
+    def _witnesses(self, model: Model, replicas: int, limits: Limits) -> Witnesses:
+        core = working_core(model, limits)
+        each = 32 * len(core.variables) + 12 * core.unary_count + 64
+        limits.require(pool_bytes(core) + replicas * each + _STEP_BYTES * self.temperatures, "Population annealing")
+        return Witnesses(core, limits)
 
     def infer(self, model: Model, limits: Limits) -> Inference:
-        population = self._run(model, self.replicas, generator(self.rng), limits)
-        if (measured := population.measured()) is None:
+        witnesses = self._witnesses(model, self.replicas, limits)
+        core, pool = witnesses.core, Pool(witnesses.core)
+        pool.add(self._run(witnesses, self.replicas, generator(self.rng), limits, False))
+        if (found := pool.estimate()).beliefs is None:
             raise TooExpensive("No replica reached a state of positive weight. Try more replicas or temperatures.")
-        found = symmetrised(population.core, measured[0])
-        details = {"converged": bool(found.change < _UNSETTLED), "iterations": population.sweeps}
-        return Inference.estimated(model, population.core, found, self, **details)
+        records = found, witnesses.estimate(), Estimate(ceiling=ceiling(core), symmetry=symmetry_of(core))
+        return answer_of(model, core, records, self, converged=bool(found.change < _UNSETTLED), iterations=pool.steps)
 
     def population(self, model: Model, limits: Limits) -> Samples:
-        return Samples(*self._run(model, self.replicas, generator(self.rng), limits).drawn(), False, model)
+        return self._drawn(model, self.replicas, None, generator(self.rng), limits)
 
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
-        """Replicas that share an ancestor are alike, so the draws are worth less than their weights say."""
-        rows, logs = self._run(model, max(self.replicas, count + ISLANDS), rng, limits).drawn()
-        chosen = rng.choice(len(logs), count, replace=False)
-        return Samples(rows[chosen], logs[chosen], False, model)
+        """Replicas that share an ancestor are alike, and `effective_size` allows for that."""
+        return self._drawn(model, max(self.replicas, count), count, rng, limits)
+
+    def _drawn(
+        self, model: Model, replicas: int, count: int | None, rng: np.random.Generator, limits: Limits
+    ) -> Samples:
+        witnesses = self._witnesses(model, replicas, limits)
+        return from_harvest(model, witnesses.core, self._run(witnesses, replicas, rng, limits, True), count, rng)

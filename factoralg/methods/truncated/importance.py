@@ -2,25 +2,37 @@
 
 import math
 from functools import reduce
+from typing import NamedTuple
 
 import numpy as np
 
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.tape import STRATIFIED
 from factoralg.engines.truncation.weighing import log_weights, tally
+from factoralg.methods.truncated.tuning import Tuning
 from factoralg.network.core import Core
+from factoralg.network.estimate import COVER, Claim, Estimate, floor_under
+from factoralg.network.rounding import valid_beliefs
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.runtime.jit import Array
+
+# A belief moves toward the draws' once the squared gap is this multiple of the variance: by itself, or all together.
+_OWN_GAP, _COMMON_GAP = 6.0, 1.5
+
+
+class _Batch(NamedTuple):
+    log_z: float
+    worth: float
+    beliefs: Array
+    means: Array  # the centre of the pass that it came from
 
 
 class ImportancePool:
     """Batches of draws, each about the work of a pass. They may come from different passes."""
 
-    def __init__(self, core: Core, truncation: Truncation) -> None:
-        self._core, self._truncation = core, truncation
+    def __init__(self, core: Core, truncation: Truncation, tuning: Tuning) -> None:
+        self._core, self._truncation, self._tuning, self._batches = core, truncation, tuning, list[_Batch]()
         self._rng = np.random.default_rng(0)  # the same model always gets the same answer
-        self._batches: list[tuple[float, float, Array]] = []  # log Z, effective size, beliefs
-        self._means: list[Array] = []
 
     def draw(self, means: Array) -> None:
         """One batch from the last pass, which was centred on `means`."""
@@ -31,56 +43,64 @@ class ImportancePool:
             weights = np.exp(logs - top)
             log_z = top + math.log(weights.mean())
             weights /= weights.sum()
-            self._batches.append((log_z, 1 / (weights @ weights), tally(self._core, states, weights)))
-            self._means.append(means)
+            self._batches.append(_Batch(log_z, 1 / (weights @ weights), tally(self._core, states, weights), means))
 
     def _sizes(self) -> Array:
         """What each batch is worth. One that finds less mass than another reliably did has missed a region."""
-        log_zs, sizes = (np.array([batch[i] for batch in self._batches]) for i in (0, 1))
-        reliable = (log_zs - 3 / np.sqrt(sizes)).max(initial=-np.inf)
-        return sizes * np.exp(4 * np.minimum(log_zs + 3 / np.sqrt(sizes) - reliable, 0))
+        log_zs, sizes = np.reshape([(batch.log_z, batch.worth) for batch in self._batches], (-1, 2)).T
+        reliable = (log_zs - COVER / np.sqrt(sizes)).max(initial=-np.inf)
+        return sizes * np.exp(4 * np.minimum(log_zs + COVER / np.sqrt(sizes) - reliable, 0))
 
     @property
     def worth(self) -> float:
         return float(self._sizes().sum())
 
     @property
-    def log_z(self) -> float:
-        return float(np.average([batch[0] for batch in self._batches], weights=self._sizes()))
-
-    @property
     def beliefs(self) -> Array:
         sizes = self._sizes()
-        return reduce(np.add, (share * batch[2] for share, batch in zip(sizes / sizes.sum(), self._batches)))
+        return reduce(np.add, (share * batch.beliefs for share, batch in zip(sizes / sizes.sum(), self._batches)))
 
     def best_means(self, default: Array) -> Array:
         """The centre of the pass that gave the best batch."""
-        return self._means[int(self._sizes().argmax())] if self._means else default
+        return self._batches[int(self._sizes().argmax())].means if self._batches else default
 
     def distance(self, beliefs: Array) -> float:
         return float(np.abs(self.beliefs - beliefs)[: self._core.unary_count].sum()) if self._batches else 0.0
 
-    def _squares(self, beliefs: Array) -> tuple[Array, Array]:
-        """For each entry, the squared gap between these beliefs and the samples', and the variance of the latter."""
+    def _variances(self, beliefs: Array) -> Array:
+        """Of the draws' beliefs, if the truth lies between those and these."""
         sizes, sampled = self._sizes(), self.beliefs
         shares, middle = sizes / sizes.sum(), (sampled + beliefs) / 2
-        scatter = sum(np.square(share * (batch[2] - sampled)) for share, batch in zip(shares, self._batches))
+        scatter = sum(np.square(share * (batch.beliefs - sampled)) for share, batch in zip(shares, self._batches))
         # Few batches show too little of their scatter, so the variance of independent draws makes up the rest.
         independent = max(shares @ shares, 0.05) * middle * (1 - middle) / sizes.sum()
-        return np.square(sampled - beliefs) + 1e-30, scatter + np.abs(independent) + 1e-30
+        return scatter + np.abs(independent) + 1e-30
 
-    def agrees(self, beliefs: Array, least: float) -> bool:
-        """Whether the draws are worth at least so many, and differ from the beliefs by no more than their noise."""
-        if self.worth < least:
-            return False
-        gaps, noises = (part[: self._core.unary_count].sum() for part in self._squares(beliefs))
-        return bool(gaps < 1.5 * noises)
+    def corrected(self, beliefs: Array) -> Array:
+        """The beliefs, moved toward the draws' as far as the gap exceeds the noise."""
+        if self.worth < self._tuning.few_draws:
+            return beliefs
+        offsets, count, gaps = self._core.shape.offsets, len(self._core.variables), self.beliefs - beliefs
+        squares, noises = (reduce_runs(np.add, part, offsets) for part in (gaps**2 + 1e-30, self._variances(beliefs)))
+        common = max(0, 1 - _COMMON_GAP * noises[:count].sum() / squares[:count].sum())
+        return beliefs + spread(np.maximum(1 - _OWN_GAP * noises / squares, common), offsets) * gaps
 
-    def corrected(self, beliefs: Array) -> tuple[Array, float]:
-        """The beliefs, moved toward the samples' as far as the gap exceeds the noise; and the largest likely error."""
-        if self.worth < 10:
-            return beliefs, 1.0
-        offsets, count = self._core.shape.offsets, len(self._core.variables)
-        gaps, noises = (reduce_runs(np.add, part, offsets) for part in self._squares(beliefs))
-        moves = np.maximum(1 - 6 * noises / gaps, max(0, 1 - 1.5 * noises[:count].sum() / gaps[:count].sum()))
-        return beliefs + spread(moves, offsets) * (self.beliefs - beliefs), min(1, 10 * math.sqrt(noises[:count].max()))
+    def estimate(self, beliefs: Array) -> Estimate:
+        """The record of the draws, whose noise is lessened by leaning on the `beliefs` of a pass."""
+        if not self._batches:
+            return Estimate()
+        core, sizes = self._core, self._sizes()
+        value = float(np.average([batch.log_z for batch in self._batches], weights=sizes))
+        if self.worth < self._tuning.few_draws:
+            return Estimate(floor=floor_under(Claim.of(value, math.inf)))
+        log_z = Claim.of(value, COVER / math.sqrt(self.worth), measured=True)
+        noise = self._tuning.heavy_tails * np.sqrt(self._variances(beliefs)) + 0.25 / self.worth
+        own, found = noise[: core.unary_count], valid_beliefs(core, self.corrected(beliefs))
+        return Estimate(
+            log_z,
+            Claim(found[: core.unary_count], COVER * float(own.max()), own),
+            found,
+            entry_error=COVER * float(noise.max() - own.max()),
+            change=float(own.max()),
+            floor=floor_under(log_z),
+        )

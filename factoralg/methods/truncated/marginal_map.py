@@ -15,8 +15,7 @@ from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.ranked_states import marginal_best
 from factoralg.network.core import Core, clamped, reduce
-from factoralg.network.estimate import ceiling
-from factoralg.network.rounding import rounding_margin, weight_tolerance
+from factoralg.network.rounding import ceiling, rounding_margin, weight_tolerance
 from factoralg.network.runs import log_sum, run_argmax
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.planning.elimination import Graph
@@ -24,14 +23,13 @@ from factoralg.planning.orders import sweep
 from factoralg.results import Inference, MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.text import BriefDict
 
 # More than the relative rounding of a log weight that was summed from tables.
 _ROUNDING = 1e-12
 
 
-def summed_out(core: Core, summed: Array, bits: float) -> tuple[Network, Array]:
+def summed_out(core: Core, summed: Array, bits: float, limits: Limits) -> tuple[Network, Array]:
     """The network left by summing out marked variables while their tables stay within 2^bits; and its variables."""
     shape, sizes = core.shape, np.log2(core.shape.cards).tolist()
     tables = {f: (scope, shape.table(core.logs, f)) for f, scope in enumerate(shape.scopes())}
@@ -45,7 +43,7 @@ def summed_out(core: Core, summed: Array, bits: float) -> tuple[Network, Array]:
 
     heap, kept = sorted(map(clique, np.flatnonzero(summed).tolist())), np.ones(len(sizes), bool)
     while heap and heap[0][0] <= bits + 1e-6:
-        report("Summing", 0.0)
+        limits.report("Summing")
         _, v, others = entry = heapq.heappop(heap)
         if not kept[v] or clique(v) != entry:
             continue
@@ -85,6 +83,14 @@ class MarginalSearch:
         source, indices = lowered(self._model), self._core.source_state(state)
         return BriefDict((source.variables[i], source.labels_at(i)[indices[i]]) for i in self._positions)
 
+    def start_at(self, state: Array) -> None:
+        """A whole state is one term of its own sum, and so gives an answer before anything has been weighed."""
+        log_weight = float(self._core.log_weight(state))
+        self._state, self.log_weight = (
+            state,
+            log_weight - weight_tolerance(self._core, state) - _ROUNDING * abs(log_weight),
+        )
+
     def consider(self, state: Array, at_least: float = -math.inf) -> None:
         if (key := state[self._chosen].tobytes()) not in self._seen:
             self._seen.add(key)
@@ -101,13 +107,15 @@ class MarginalSearch:
             )
         )
 
-    def sums_out_all(self, bits: float) -> bool:
-        _, kept = self._ahead[bits] = summed_out(self._core, ~self._chosen, bits)
+    def sums_out_all(self, bits: float, limits: Limits) -> bool:
+        _, kept = self._ahead[bits] = summed_out(self._core, ~self._chosen, bits, limits)
         return bool(self._chosen[kept].all())
 
-    def relax(self, bits: float, best: Callable[[Model], MostProbable]) -> None:
+    def relax(self, bits: float, best: Callable[[Model], MostProbable], limits: Limits) -> None:
         """Sum out what fits in 2^bits entries, and let `best` maximise over all the other variables."""
-        network, kept = self._ahead.pop(bits) if bits in self._ahead else summed_out(self._core, ~self._chosen, bits)
+        network, kept = (
+            self._ahead.pop(bits) if bits in self._ahead else summed_out(self._core, ~self._chosen, bits, limits)
+        )
         if np.array_equal(kept, self._last_kept):
             return  # the same relaxation again
         self._last_kept = kept
@@ -124,7 +132,7 @@ class MarginalSearch:
         """Solves for a neighbourhood of the chosen variables exactly, with the others held. Its size follows τ."""
         graph, rng, size = Graph.of(self._core.shape), np.random.default_rng(0), 4.0
         for _ in rounds if self.log_weight > -math.inf and not self.optimal else ():
-            report("Polishing", 0.0)
+            limits.report("Polishing")
             near, held = sweep(graph, int(rng.integers(1 << 30)), from_side=False), self._chosen.copy()
             near = near[held[near] & (rng.random(len(near)) < rng.choice([1, 0.7, 0.3]))]
             held[near[: math.ceil(size)]] = False

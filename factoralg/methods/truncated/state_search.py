@@ -5,27 +5,36 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
+from dataclasses import replace
+from itertools import islice
 
 import numpy as np
 
 from factoralg.engines.contraction.runner import best_of
 from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import annealed, best_in_block, repaired, spans
+from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
 from factoralg.engines.truncation.tape import GREEDY_FIRST, INDEPENDENT
+from factoralg.engines.truncation.walks import Beam
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.tuning import TUNING
+from factoralg.methods.truncated.stages import Allowance
+from factoralg.methods.truncated.tuning import TUNING, Tuning
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
+from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+
+# Under `tau=`, so many beams take about as long as the passes.
+_BEAMS = 2
 
 
 class StateSearch:
@@ -38,7 +47,7 @@ class StateSearch:
         self.state, self.log_weight = np.zeros(len(self.core.variables), np.int64), -math.inf
 
     def consider(self, state: Array) -> None:
-        for candidate in (state, annealed(self.core, state, 0, self._rng)):
+        for candidate in (state, annealed(self.core, state, 0, self._rng, self._limits)):
             if (log_weight := float(self.core.log_weight(candidate))) >= self.log_weight:
                 self.state, self.log_weight = candidate.astype(np.int64), log_weight
 
@@ -77,7 +86,11 @@ class StateSearch:
         sweeps = int(work / (shape.cards[shape.members].sum() + 10 * self.core.unary_count))
         restarts = max(2, int(math.sqrt(sweeps) / 8))
         for restart in range(restarts):
-            self.consider(annealed(self.core, self.state, sweeps // restarts, self._rng, 0.3 if restart % 2 else 1.5))
+            self.consider(
+                annealed(
+                    self.core, self.state, sweeps // restarts, self._rng, self._limits, 0.3 if restart % 2 else 1.5
+                )
+            )
 
     def solve_among(self, state_bounds: Array) -> bool:
         """Drop the states that cannot beat ours. If what is left is narrow, solve it, which proves the optimum."""
@@ -85,7 +98,7 @@ class StateSearch:
         if hopeless.sum() <= self._dropped:
             return False
         part, tau = reduce(self.core, np.where(hopeless, -np.inf, 0.0)), self.run.truncation.plan.tau
-        strategy, self._dropped = search_order(part.shape, tau=tau), int(hopeless.sum())
+        strategy, self._dropped = search_order(part.shape, self._limits, tau=tau), int(hopeless.sum())
         if strategy.width <= tau:
             self.consider(part.source_state(best_of(part, self._limits, strategy)[1]))
         return strategy.width <= tau
@@ -94,11 +107,14 @@ class StateSearch:
         plan = self.run.truncation.plan
         elimination = plan.strategy.elimination
         for _ in range(rounds):
-            block = narrow_block(elimination.graph, elimination.order, plan.tau, self._rng.random(len(self.state)))
+            block = narrow_block(
+                elimination.graph, elimination.order, plan.tau, self._limits, self._rng.random(len(self.state))
+            )
             self.consider(best_in_block(self.core, self.state, block, self._limits))
 
 
-def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
+def bounded_best_state(allowance: Allowance) -> tuple[Array, float]:
+    run, limits = allowance.deleting(), allowance.limits
     core, search, truncation = run.core, StateSearch(run, limits), run.truncation
     state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core, limits)
     search.consider(state)
@@ -119,6 +135,11 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
     if not settled() and run.left > 1:
         mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
         upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
+    if not settled() and allowance.trains:
+        fusion = Fusion(core, search.state, limits, tau=truncation.plan.tau)
+        for state in islice(beamed(core, allowance.trains[-1], allowance.tuning, limits), _BEAMS):
+            fusion.keep(state)
+        search.consider(fusion.state)
     if not settled():
         search.anneal(40 * truncation.plan.entries)
         search.solve_blocks(4)
@@ -130,31 +151,46 @@ def bounded_best_state(run: Recentring, limits: Limits) -> tuple[Array, float]:
     if not settled() and run.left > 1:
         search.solve_blocks(4)
     if search.log_weight == -math.inf:
-        search.consider(repaired(core, search.state))
+        search.consider(repaired(core, search.state, limits))
     return search.state, upper
 
 
-def wandering(fusion: Fusion, limits: Limits) -> Iterator[Array]:
+def beamed(core: Core, widest: TrainPlan, tuning: Tuning, limits: Limits) -> Iterator[Array]:
+    """The best state of each of a few beams, which trains at low temperatures guide."""
+    ranges, rng = spans(core.couplings), np.random.default_rng(0)
+    # A hard constraint has no range, and then it is the variables' own tables that set the scale.
+    ranges = ranges[ranges > 0] if ranges.any() else spans(core)
+    scale = math.sqrt(np.mean(ranges**2)) or 1.0
+    for coldness, rank, width in tuning.beams:
+        plan = TrainPlan(widest.sweep, min(rank, widest.rank), widest.names, limits.memory // 2, widest.tau)
+        engine = LowRank(replace(core, logs=scaled(core.logs, coldness / scale)), plan.sweep, limits)
+        if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
+            width = min(width, max(limits.memory // 4 // Beam.bytes_each(plan.sweep, plan.rank), 1))
+            states = engine.walk(trail, Beam(plan.sweep, width, rng)).columns
+            yield states[:, log_weights(core, states).argmax()].astype(np.int64)
+
+
+def wandering(fusion: Fusion, tuning: Tuning, limits: Limits) -> Iterator[Array]:
     """Likely states of narrow passes under noisy weights. Unlike single moves, they cross hard constraints and turn
     whole domains of a lattice over."""
     core, rng = fusion.core, np.random.default_rng(0)
     with suppress(TooExpensive):
-        search = StateSearch(Recentring(core, Truncation.of(core.shape, TUNING.wandering_tau, limits.memory)), limits)
+        search = StateSearch(Recentring(core, Truncation.of(core.shape, tuning.wandering_tau, limits), tuning), limits)
         means = search.run.start()
         while True:
             logs = core.logs.copy()
-            logs[: core.unary_count] += rng.gumbel(0, TUNING.wandering_noise, core.unary_count)
-            found = search.passed(scaled(logs, rng.choice(TUNING.wandering_betas)), means)
-            yield from search.likely(TUNING.wandering_draws)
+            logs[: core.unary_count] += rng.gumbel(0, tuning.wandering_noise, core.unary_count)
+            found = search.passed(scaled(logs, rng.choice(tuning.wandering_betas)), means)
+            yield from search.likely(tuning.wandering_draws)
             search.state = fusion.state
-            means = (means + found) / 2 * (1 - TUNING.wandering_pull) + TUNING.wandering_pull * search.centre(0.2)
+            means = (means + found) / 2 * (1 - tuning.wandering_pull) + tuning.wandering_pull * search.centre(0.2)
 
 
 def possible_states(core: Core, limits: Limits) -> Array:
     """Rows of widely spread states of positive weight. There are none if the search fails."""
     support, rng = scaled(core.logs, 0.0), np.random.default_rng(0)
     for tau in (6, 12):
-        run = Recentring(core, Truncation.of(core.shape, tau, limits.memory))
+        run = Recentring(core, Truncation.of(core.shape, tau, limits), TUNING)
         means, found = run.start(), []
         for logs in (core.logs, core.logs, support):
             if run.truncation.record(logs, means, run.form) == -math.inf:
@@ -163,5 +199,5 @@ def possible_states(core: Core, limits: Limits) -> Array:
             found.append(states[:, log_weights(core, states) > -np.inf].T)
         if len(rows := np.concatenate(found)):
             return rows.astype(np.int64)
-    state = repaired(core, annealed(core, states[:, 0], 1000, rng, 3.0))[None]
+    state = repaired(core, annealed(core, states[:, 0], 1000, rng, limits, 3.0), limits)[None]
     return state[core.log_weight(state) > -np.inf]

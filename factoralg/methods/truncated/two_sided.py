@@ -17,7 +17,6 @@ from factoralg.network.runs import log_sum, owners_of
 from factoralg.results import Bounds
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 
 def sandwich(run: Recentring) -> tuple[Bounds, Array]:
@@ -73,7 +72,7 @@ def clamped_bounds(run: Recentring) -> Bounds:
     for row, (side, margin) in zip(totals, ((LOWER, -_margin(run)), (UPPER, _margin(run)))):
         run.truncation.record(core.logs, means, side, judge=run.form)
         for state, variable in enumerate(owners):
-            report("Bounding marginals", state / len(owners))
+            run.truncation.limits.report("Bounding marginals", state / len(owners))
             logs = core.logs.copy()
             logs[starts[variable] : starts[variable + 1]], logs[state] = -np.inf, core.logs[state]
             row[state] = run.truncation.replay(logs, side) + margin

@@ -8,6 +8,7 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.engines.messages.pairs import PairMessages, suits
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.errors import require_choice, require_count, require_range
+from factoralg.methods.answers import unjudged
 from factoralg.network.core import Core
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
@@ -52,16 +53,15 @@ class LoopyBP(Iterative):
     def infer(self, model: Model, limits: Limits) -> Inference:
         core = lowered(model).core
         beliefs, log_z, iterations, converged = self.solve(core, limits)
-        return Inference.of(model, core, beliefs, log_z, ESTIMATE, self, converged=converged, iterations=iterations)
+        return unjudged(model, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations)
 
-    def solve(self, core: Core, limits: Limits | None = None) -> tuple[Array, float, int, bool]:
+    def solve(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
         if self.schedule == "parallel" and suits(core):
-            if limits:
-                limits.require(ENTRY_BYTES * len(core.logs), "Message passing")
+            limits.require(ENTRY_BYTES * len(core.logs), "Message passing")
             messages = PairMessages(core)
-            done, converged = messages.settle(self.damping, self.tolerance, self.max_iterations)
+            done, converged = messages.settle(self.damping, self.tolerance, self.max_iterations, limits)
             return *messages.beliefs(), done, converged
         graph = RegionGraph.of_factors(core, limits)
-        done, converged = graph.settle(self.schedule, self.damping, self.tolerance, self.max_iterations)
+        done, converged = graph.settle(self.schedule, self.damping, self.tolerance, self.max_iterations, limits)
         inner, outer = graph.beliefs()
         return np.concatenate([inner, outer, [1.0]]), graph.log_z(inner, outer) + core.logs[-1], done, converged

@@ -55,7 +55,7 @@ class Chernoff:
         network, core, method = (
             lowered(model).network,
             lowered(model).core,
-            pinned(resolve(self.tau, None, self.inner), model),
+            pinned(resolve(self.tau, None, self.inner), model, limits),
         )
         whole, threshold = log_z_bounds(method, model, limits), to_floats(event.threshold).item()
         slack = 1e-15 * (np.abs(values).sum() + abs(threshold))  # what rounding may have done to the sum

@@ -9,6 +9,7 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.engines.contraction.semirings import LOG
 from factoralg.engines.local.search import spans
+from factoralg.methods.answers import unjudged
 from factoralg.methods.variational.belief_propagation import Iterative
 from factoralg.network.rounding import valid_beliefs
 from factoralg.network.runs import spread
@@ -17,7 +18,6 @@ from factoralg.planning.subgraphs import forest
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # Log beliefs are cut off here, so that their differences stay finite.
 _LEAST = -500.0
@@ -50,7 +50,7 @@ class ExpectationPropagation(Iterative):
         tree, tilted = (solver(part, limits, 50) for part in (shape.select(np.flatnonzero(kept)), copies))
         sites, beliefs, change, done = np.zeros(len(origins)), np.zeros(len(core.logs)), np.inf, 0
         while done < self.max_iterations and change >= self.tolerance:
-            report("Propagating", done / self.max_iterations)
+            limits.report("Propagating", done / self.max_iterations)
             logs = core.logs + np.bincount(origins, sites, len(core.logs))
             log_z, beliefs[tree_entries] = tree.beliefs(logs[tree_entries], LOG)
             current = np.maximum(beliefs[origins], _LEAST)
@@ -60,8 +60,8 @@ class ExpectationPropagation(Iterative):
             sites += (1 - self.damping) * counts * (wanted - current)
             change, done = np.abs(np.exp(wanted) - np.exp(current)).max(initial=0), done + 1
         details = {"converged": bool(change < self.tolerance), "iterations": done}
-        return Inference.of(
-            model, core, valid_beliefs(core, np.exp(beliefs)), log_z + correction, ESTIMATE, self, **details
+        return unjudged(
+            model, core, valid_beliefs(core, np.exp(beliefs)), log_z + correction, ESTIMATE, self, limits, **details
         )
 
 

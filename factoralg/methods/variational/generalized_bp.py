@@ -12,6 +12,7 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.errors import TooExpensive
+from factoralg.methods.answers import unjudged
 from factoralg.methods.variational.belief_propagation import Iterative
 from factoralg.network.runs import spread, to_logs
 from factoralg.network.shape import Name, Network, Shape
@@ -19,7 +20,6 @@ from factoralg.planning.elimination import Graph
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 from factoralg.text import brief
 
 Region = frozenset[int]
@@ -73,9 +73,11 @@ class GeneralizedBP(Iterative):
         links = np.exp2(outer_shape.bits) @ [1 + len(part) for part in contained]
         limits.require(_LINK_BYTES * core.links + 64 * links, "Generalised BP on these regions")
 
+        projection = cache(_projection)  # for this call alone
+
         def states(outer: int, scope: Iterable[int]) -> Array:
             members = sorted(outers[outer])
-            return _projection(tuple(shape.cards[members].tolist()), tuple(map(members.index, scope)))
+            return projection(tuple(shape.cards[members].tolist()), tuple(map(members.index, scope)))
 
         # Each factor goes to one outer region, whose belief later gives the factor's.
         homes = [min(_containing(holders, scope)) for scope in scopes]
@@ -92,17 +94,17 @@ class GeneralizedBP(Iterative):
             np.zeros(inner_shape.offsets[-1]),
             np.maximum(true_counts, 0),
         )
-        iterations, converged = self._minimise(graph, spread(np.minimum(true_counts, 0), inner_shape.offsets))
+        iterations, converged = self._minimise(graph, spread(np.minimum(true_counts, 0), inner_shape.offsets), limits)
         inner_beliefs, outer_beliefs = graph.beliefs()
         graph.links.inner_logs[:], graph.inner_counts = 0.0, true_counts
         log_z = graph.log_z(inner_beliefs, outer_beliefs) + core.logs[-1]
         beliefs = np.append(np.bincount(entries, outer_beliefs[places], len(core.logs) - 1), 1.0)
-        return Inference.of(model, core, beliefs, log_z, ESTIMATE, self, converged=converged, iterations=iterations)
+        return unjudged(model, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations)
 
-    def _minimise(self, graph: RegionGraph, negative_counts: Array) -> tuple[int, bool]:
+    def _minimise(self, graph: RegionGraph, negative_counts: Array, limits: Limits) -> tuple[int, bool]:
         previous = graph.beliefs()[0]
         for done in range(self.max_iterations):
-            report("Passing messages", done / self.max_iterations)
+            limits.report("Passing messages", done / self.max_iterations)
             for _ in range(3):
                 graph.sweep(damping=self.damping)
                 graph.order = graph.order[::-1].copy()
@@ -117,7 +119,6 @@ def _joined(parts: Iterable[Array]) -> Array:
     return np.concatenate([np.empty(0, np.int64), *parts])
 
 
-@cache
 def _projection(cards: tuple[int, ...], axes: tuple[int, ...]) -> Array:
     """For each entry of a table, the entry of a table over some of its axes."""
     return np.ravel_multi_index(tuple(np.indices(cards).reshape(len(cards), -1)[list(axes)]), [cards[i] for i in axes])

@@ -10,6 +10,7 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.errors import InvalidInput, require_count, require_range
+from factoralg.methods.answers import unjudged
 from factoralg.methods.truncated.state_search import possible_states
 from factoralg.network.core import Core, clamped
 from factoralg.network.rounding import rounding_margin
@@ -21,7 +22,6 @@ from factoralg.planning.subgraphs import narrow_blocks
 from factoralg.results import LOWER_BOUND, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import report
 
 # An estimate: the pairs of pieces and entries, and the temporaries that sort them.
 _LINK_BYTES = 200
@@ -32,7 +32,7 @@ class BlockProduct:
 
     def __init__(self, core: Core, blocks: list[Array], limits: Limits) -> None:
         limits.require(_LINK_BYTES * core.links, "Mean field")
-        self.core, shape = core, core.shape
+        self.core, self._limits, shape = core, limits, core.shape
         homes, ranks = np.zeros((2, len(shape.cards)), np.int64)
         for number, block in enumerate(blocks):
             homes[block], ranks[block] = number, np.arange(len(block))
@@ -98,7 +98,7 @@ class BlockProduct:
 
     def settle(self, tolerance: float, most: int) -> tuple[int, bool]:
         for done in range(most):
-            report("Mean field", done / most)
+            self._limits.report("Mean field", done / most)
             if self.sweep() < tolerance:
                 return done + 1, True
         return most, False
@@ -114,7 +114,7 @@ class BlockProduct:
 def independent_sets(core: Core, limits: Limits) -> BlockProduct:
     """Plain mean field. Variables that share no factor are updated at once."""
     limits.require(_LINK_BYTES * core.links, "Mean field")
-    return BlockProduct(core, narrow_blocks(Graph.of(core.shape), np.arange(len(core.variables)), 0), limits)
+    return BlockProduct(core, narrow_blocks(Graph.of(core.shape), np.arange(len(core.variables)), 0, limits), limits)
 
 
 def starting_marginals(core: Core, limits: Limits) -> list[Array]:
@@ -150,8 +150,16 @@ class MeanField:
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         log_z, beliefs, iterations, converged = self.solve(lowered(model).core, limits)
-        return Inference.of(
-            model, lowered(model).core, beliefs, log_z, LOWER_BOUND, self, converged=converged, iterations=iterations
+        return unjudged(
+            model,
+            lowered(model).core,
+            beliefs,
+            log_z,
+            LOWER_BOUND,
+            self,
+            limits,
+            converged=converged,
+            iterations=iterations,
         )
 
     def solve(self, core: Core, limits: Limits) -> tuple[float, Array, int, bool]:
@@ -188,8 +196,8 @@ class StructuredMeanField(MeanField):
 
     def solve(self, core: Core, limits: Limits, starts: list[Array] | None = None) -> tuple[float, Array, int, bool]:
         limits.require(2 * _LINK_BYTES * core.links, "Structured mean field")
-        elimination = search(core.shape, tau=self.tau).elimination
-        product = BlockProduct(core, narrow_blocks(elimination.graph, elimination.order, self.tau), limits)
+        elimination = search(core.shape, limits, tau=self.tau).elimination
+        product = BlockProduct(core, narrow_blocks(elimination.graph, elimination.order, self.tau, limits), limits)
         if starts is None:
             starts = starting_marginals(core, limits)
             starts = [self._best(independent_sets(core, limits), starts)[1][: core.unary_count], starts[0]]

@@ -8,6 +8,7 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.errors import InvalidInput, TooExpensive
+from factoralg.methods.answers import unjudged
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Shape
 from factoralg.planning.subgraphs import forest
@@ -39,7 +40,7 @@ class Preconditioner:
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         bounds, beliefs = self._solve(model, limits)
-        return Inference.of(model, lowered(model).core, beliefs, bounds.upper, UPPER_BOUND, self)
+        return unjudged(model, lowered(model).core, beliefs, bounds.upper, UPPER_BOUND, self, limits)
 
     def _solve(self, model: Model, limits: Limits) -> tuple[Bounds, Array]:
         eigvalsh = load("scipy.linalg").eigvalsh

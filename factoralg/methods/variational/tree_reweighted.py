@@ -7,9 +7,10 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.engines.local.search import spans
+from factoralg.engines.messages.dual import shifted
 from factoralg.engines.messages.regions import LINK_BYTES, RegionGraph
 from factoralg.errors import ImpossibleEvidence
-from factoralg.methods.relaxations.max_product import shifted
+from factoralg.methods.answers import unjudged
 from factoralg.methods.variational.belief_propagation import Iterative
 from factoralg.network.core import Core
 from factoralg.network.rounding import rounding_margin
@@ -41,8 +42,16 @@ class TreeReweighted(Iterative):
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         log_z, beliefs, iterations, converged = self.solve(lowered(model).core, limits)
-        return Inference.of(
-            model, lowered(model).core, beliefs, log_z, UPPER_BOUND, self, converged=converged, iterations=iterations
+        return unjudged(
+            model,
+            lowered(model).core,
+            beliefs,
+            log_z,
+            UPPER_BOUND,
+            self,
+            limits,
+            converged=converged,
+            iterations=iterations,
         )
 
     def solve(self, core: Core, limits: Limits) -> tuple[float, Array, int, bool]:
@@ -50,7 +59,7 @@ class TreeReweighted(Iterative):
         forests = _covering_forests(core.couplings)
         counts = forests.mean(axis=0)
         graph = RegionGraph.of_factors(core, limits, counts)
-        outcome = graph.settle("sequential", self.damping, self.tolerance, self.max_iterations)
+        outcome = graph.settle("sequential", self.damping, self.tolerance, self.max_iterations, limits)
         links, count = graph.links, len(core.variables)
         heard = links.heard - spread(reduce_runs(np.maximum, links.heard, links.message_starts), links.message_starts)
         moves = -spread(links.counts, links.message_starts) * heard

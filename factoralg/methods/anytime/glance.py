@@ -8,12 +8,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered
-from factoralg.engines.local.search import annealed, repaired, tamed
+from factoralg.engines.local.search import annealed, repaired
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.methods.answers import answer_of, free_bounds, working_core
 from factoralg.methods.variational.belief_propagation import LoopyBP
 from factoralg.network.core import Core
-from factoralg.network.estimate import Estimate, ceiling
-from factoralg.network.rounding import rounding_margin, valid_beliefs
+from factoralg.network.estimate import Claim, Estimate
+from factoralg.network.rounding import ceiling, rounding_margin, valid_beliefs
 from factoralg.network.runs import entropy_of, expected, normalized, reduce_runs, run_argmax
+from factoralg.network.shape import Network
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -36,14 +39,13 @@ class Glance:
     def _passed(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
         return LoopyBP(max_iterations=self._sweeps(core, _MOST_MESSAGES)).solve(core, limits)
 
-    def is_exact_on(self, model: Model) -> bool:
-        return False
-
     def infer(self, model: Model, limits: Limits) -> Inference:
-        core = tamed(lowered(model).core)
+        core = working_core(model, limits)
         beliefs, log_z, sweeps, settled = self._passed(core, limits)
-        found = Estimate(log_z, valid_beliefs(core, beliefs))
-        return Inference.estimated(model, core, found, self, converged=settled, iterations=sweeps)
+        beliefs = valid_beliefs(core, beliefs)
+        found = Estimate(Claim.of(log_z, math.inf), Claim(beliefs[: core.unary_count], 1.0), beliefs)
+        records = found, free_bounds(core, beliefs, limits, self._sweeps(core, _MOST_MESSAGES))
+        return answer_of(model, core, records, self, converged=settled, iterations=sweeps)
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
         """From below, the mean field of the beliefs or the weight of their likeliest state."""
@@ -60,17 +62,28 @@ class Glance:
         return Bounds(np.zeros(count), np.ones(count))
 
     def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = tamed(lowered(model).core)
-        start = run_argmax(core.logs[: core.unary_count], core.shape.state_starts)
-        state = annealed(core, start, self._sweeps(core, _MOST_ANNEALING), np.random.default_rng(0))
+        core = working_core(model, limits)
         upper = float(reduce_runs(np.maximum, core.logs, core.shape.offsets).sum())
-        return MostProbable.of(model, repaired(core, state, 1.0), upper, core)
+        return MostProbable.of(model, self.state(core, limits), upper, core)
+
+    def state(self, core: Core, limits: Limits) -> Array:
+        start = run_argmax(core.logs[: core.unary_count], core.shape.state_starts)
+        state = annealed(core, start, self._sweeps(core, _MOST_ANNEALING), np.random.default_rng(0), limits)
+        return repaired(core, state, limits, 1.0)
 
     def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         """Each variable is drawn alone."""
         core, starts = lowered(model).core, lowered(model).core.shape.state_starts
         own = normalized(self._passed(core, limits)[0][: core.unary_count] + _FLOOR, starts)
-        noisy = (np.log(own) + rng.gumbel(size=len(own)) for _ in range(count))
-        states = np.array([run_argmax(row, starts) for row in noisy])
-        log_weights = core.log_weight(states) - np.log(own)[starts[:-1] + states].sum(axis=1)
-        return Samples(core.source_state(states), log_weights, False, model)
+        turns, states = (
+            rng.random((len(core.variables), count), np.float32),
+            np.zeros((len(core.variables), count), np.int32),
+        )
+        below = np.zeros(len(core.variables))
+        for state in range(core.shape.cards.max(initial=0) - 1):
+            more = state + 1 < core.shape.cards
+            below += own[starts[:-1] + state * more]
+            states += turns >= np.where(more, below, 2).astype(np.float32)[:, None]
+        logs = core.logs.copy()
+        logs[: core.unary_count] -= np.log(own)
+        return Samples(core.source_state(states.T), log_weights(Network(core.shape, logs), states), False, model)

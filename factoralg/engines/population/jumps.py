@@ -1,0 +1,114 @@
+"""Finds moves that take a replica from one mode to another, where single moves would have to climb between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from itertools import combinations
+
+import numpy as np
+
+from factoralg.engines.population.lanes import flattened
+from factoralg.engines.population.path import Jump, Mover
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.network.core import Core
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
+
+# The heaviest peaks that are compared, the jumps that are tried, and those that are kept. Each step takes one in turn.
+_PEAKS, _TRIED, _KEPT = 8, 24, 8
+# Single moves see to fewer variables.
+_LEAST_SIZE = 3
+# A jump must be taken this often, and must move what so many sweeps leave this much as it was.
+_LEAST_TAKEN, _SWEEPS, _LEAST_PERSISTENCE = 0.01, 4, 0.25
+_QUENCHES = 4
+
+
+def peaks_of(mover: Mover, states: Array, rng: np.random.Generator) -> Array:
+    """For each replica, the local maximum that it lies under, as [variable, replica]."""
+    states = mover.encoded(mover.decoded(states))
+    for _ in range(_QUENCHES):
+        mover.quench(states, rng)
+    return flattened(mover.decoded(states))
+
+
+def distinct(core: Core, states: Array) -> Array:
+    """The numbers of the possible columns of `states`, heaviest first and without repeats."""
+    logs, firsts = log_weights(core, states), dict[bytes, int]()
+    for column in np.argsort(-logs, kind="stable")[: np.count_nonzero(logs > -np.inf)].tolist():
+        firsts.setdefault(states[:, column].tobytes(), column)
+    return np.array(list(firsts.values()), np.int64)
+
+
+def between(first: Array, second: Array, variables: Array | None = None) -> Jump:
+    """The jump that takes one state to the other, on these variables or on all."""
+    variables = np.flatnonzero(first != second) if variables is None else variables
+    ends = first[variables].astype(np.int64), second[variables].astype(np.int64)
+    return Jump(variables, np.minimum(*ends), np.maximum(*ends))
+
+
+def everywhere(jump: Jump, cards: Array) -> Jump:
+    """The trade that the jump makes most often, made by every variable that can. Couplings are often blind to it."""
+    first, second = divmod(int(np.bincount(jump.firsts * cards.max() + jump.seconds).argmax()), int(cards.max()))
+    variables = np.flatnonzero(cards > second)
+    return Jump(variables, np.full(len(variables), first), np.full(len(variables), second))
+
+
+def jumped(states: Array, jump: Jump) -> Array:
+    """For states[variable, draw]."""
+    moved, own, (firsts, seconds) = states.copy(), states[jump.variables], (jump.firsts[:, None], jump.seconds[:, None])
+    moved[jump.variables] = np.where(own == firsts, seconds, np.where(own == seconds, firsts, own))
+    return moved
+
+
+def _regions(core: Core, first: Array, second: Array) -> list[Array]:
+    """The connected sets of variables on which two states differ, the largest first."""
+    shape, differ = core.shape, first != second
+    slots = np.flatnonzero(differ[shape.members])
+    ends = shape.members[slots].astype(np.int32), shape.slot_factors[slots].astype(np.int32)
+    links = load("scipy.sparse").coo_array((np.ones(len(slots)), ends), (shape.count,) * 2)
+    # Factor v is variable v's own, so they share a node.
+    labels = load("scipy.sparse.csgraph").connected_components(links, directed=False)[1][: len(first)]
+    sizes = np.bincount(labels)
+    largest = np.argsort(-sizes, kind="stable")[:_KEPT]
+    return [np.flatnonzero(labels == label) for label in largest if sizes[label] >= _LEAST_SIZE]
+
+
+def _candidates(core: Core, peaks: Array) -> Iterator[Jump]:
+    cards = core.shape.cards
+    yield everywhere(between(np.zeros(1), np.ones(1)), cards)
+    for first, second in combinations(peaks, 2):
+        if regions := _regions(core, first, second):
+            yield everywhere(between(first, second), cards)
+            yield from (between(first, second, region) for region in regions)
+
+
+def useful_jumps(mover: Mover, states: Array, known: Array, rng: np.random.Generator, limits: Limits) -> list[Jump]:
+    """Those between the peaks under a pilot's final `states`, and rows of `known` ones, that do it some good."""
+    core, now, found = mover.core, flattened(mover.decoded(states)), dict[bytes, tuple[float, Jump]]()
+    if len(core.variables) < _LEAST_SIZE:
+        return []
+    peaks = np.concatenate([known.T.astype(np.int32), peaks_of(mover, states, rng)], axis=1)
+    for _ in range(_SWEEPS):
+        mover.sweep(states, mover.path.end, rng)
+    later, logs = flattened(mover.decoded(states)), log_weights(core, now)
+    now, later, logs = (np.ascontiguousarray(part[..., logs > -np.inf]) for part in (now, later, logs))
+    for jump in _candidates(core, peaks.T[distinct(core, peaks)[:_PEAKS]]) if len(logs) else ():
+        limits.check()
+        if len(found) == _TRIED:
+            break
+        key, worth = np.concatenate([jump.variables, jump.firsts, jump.seconds]).tobytes(), 0.0
+        if key not in found:
+            sides = [_sides(part, jump) for part in (now, later)]
+            # Which side a replica is on: its overlap with the first replica, over the variables that would move.
+            before, after = ((part * sides[0][:, :1]).sum(axis=0) for part in sides)
+            if before[1:] @ after[1:] >= _LEAST_PERSISTENCE * (before[1:] @ before[1:]):
+                taken = np.exp(np.minimum(log_weights(core, jumped(now, jump)) - logs, 0)).mean()
+                worth = taken * len(jump.variables) if taken > _LEAST_TAKEN else 0.0
+            found[key] = worth, jump
+    return [jump for worth, jump in sorted(found.values(), key=lambda pair: -pair[0])[:_KEPT] if worth]
+
+
+def _sides(states: Array, jump: Jump) -> Array:
+    own = states[jump.variables]
+    return 1.0 * (own == jump.firsts[:, None]) - (own == jump.seconds[:, None])

@@ -1,0 +1,78 @@
+"""Adds up the harvests of many populations, island by island, so that none is thrown away."""
+
+from __future__ import annotations
+
+import math
+
+import numpy as np
+
+from factoralg.engines.population.annealing import ISLANDS, Harvest
+from factoralg.network.core import Core
+from factoralg.network.estimate import COVER, Claim, Estimate, floor_under
+from factoralg.network.rounding import valid_beliefs
+from factoralg.network.runs import log_sum, softmax
+from factoralg.runtime.jit import Array
+
+# The standard error of what no replica shows, in replicas: it may still be so.
+_UNSEEN = 0.25
+# With fewer islands' worth of weight than this, their scatter says nothing.
+_LEAST_WORTH = 2.0
+
+
+def pool_bytes(core: Core) -> int:
+    return 8 * (5 * ISLANDS + 12) * len(core.logs)
+
+
+class Pool:
+    """A harvest counts by its replicas times the square of its steps. That is fixed beforehand, so Z stays unbiased."""
+
+    def __init__(self, core: Core) -> None:
+        self._core, self._totals, self._count = core, np.full(ISLANDS, -np.inf), 0.0
+        self._beliefs, self.replicas, self.steps = np.zeros((ISLANDS, len(core.logs))), 0, 0
+
+    def add(self, harvest: Harvest) -> None:
+        count = float(harvest.replicas) * harvest.steps**2
+        more = harvest.log_zs + math.log(count)
+        self._totals, self._count = np.logaddexp(self._totals, more), self._count + count
+        self._beliefs += np.exp(more - np.maximum(self._totals, -1e300))[:, None] * (harvest.beliefs - self._beliefs)
+        self.replicas, self.steps = self.replicas + harvest.replicas, harvest.steps
+
+    def estimate(self) -> Estimate:
+        """It says nothing if no replica was a possible state."""
+        core, alive = self._core, self._totals > -np.inf
+        if not alive.any():
+            return Estimate()
+        log_zs, islands = self._totals[alive] - math.log(self._count), self._beliefs[alive]
+        log_z, scatter = float(log_sum(log_zs)) - math.log(ISLANDS), float(log_zs.std())
+        # Where one island would outweigh the rest by chance alone, the weights are softened.
+        weights = softmax(log_zs / max(1.0, scatter), np.array([0, len(log_zs)]))
+        beliefs, worth = weights @ islands, 1 / (weights @ weights)
+        noise, log_z_error = np.ones(len(beliefs)), math.inf
+        if worth > _LEAST_WORTH:
+            noise = np.sqrt(np.square(weights) @ np.square(islands - beliefs) * worth / (worth - 1))
+            noise += _UNSEEN / self.replicas
+            # Widely scattered estimates miss the rare large ones that would bring their mean up.
+            spread = math.sqrt(max(1 / worth - 1 / ISLANDS, scatter**2 / ISLANDS) * ISLANDS / (ISLANDS - 1))
+            log_z_error = COVER * (spread + _UNSEEN / self.replicas) + max(scatter - 1, 0) ** 2 / 2
+        beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count]
+        error = COVER * float(own.max(initial=0))
+        return Estimate(
+            claim := Claim.of(log_z, log_z_error, measured=True),
+            Claim(beliefs[: core.unary_count], error, own),
+            beliefs,
+            entry_error=COVER * float(noise.max()) - error,
+            change=min(error, 1.0) / COVER,
+            floor=floor_under(claim),
+        )
+
+
+def worth_of(harvest: Harvest, core: Core) -> float:
+    """About how many independent draws its replicas are worth. Those that share an ancestor are alike."""
+    weights = softmax(harvest.log_weights, np.array([0, harvest.replicas]))
+    shares, islands = weights.reshape(ISLANDS, -1).sum(axis=1), harvest.beliefs[:, : core.unary_count]
+    mean, crowding = shares @ islands, shares @ shares
+    if 1 / crowding < _LEAST_WORTH or harvest.log_zs.max() == -np.inf:
+        return 1.0
+    noise: Array = np.square(shares) @ np.square(islands - mean) / (1 - crowding)
+    by_log_z = 1 / max(crowding - 1 / ISLANDS, 1e-300)
+    return float(min(1 / (weights @ weights), by_log_z, 0.25 / (noise.max(initial=0) + 1e-300)))

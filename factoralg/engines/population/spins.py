@@ -1,0 +1,263 @@
+"""Moves for binary models with couplings of pairs, at the speed of a matrix product in single precision.
+
+The path is followed within a sweep: as a spin's turn comes, its couplings take half their step and its field a whole
+one, with the spin itself summed out. So a weight never sees the noise of the spin that is about to be redrawn.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from factoralg.engines.population.lanes import (
+    HALF,
+    ONE,
+    ROWS,
+    TWO,
+    VECTOR,
+    ZERO,
+    aligned,
+    exp32,
+    flattened,
+    log32,
+    product,
+    uniform32,
+)
+from factoralg.engines.population.path import Jump, Path
+from factoralg.engines.truncation.weighing import tally
+from factoralg.network.core import Core
+from factoralg.network.runs import starts_of
+from factoralg.network.shape import Network
+from factoralg.runtime.jit import Array, fused, inlined
+
+# Beyond this, single precision would round a field by more than 1e-4.
+_LARGEST_LOG = 1e3
+# Rows of scratch after those of the two sums of couplings.
+_LINEAR, _ABOVE, _BELOW = range(2 * ROWS, 2 * ROWS + 3)
+# Products of so many groups' factors, each from 1 to 2, stay within single precision.
+_FLUSHED = 8
+# Where so large a share of all pairs is coupled, a matrix product gives their correlations soonest.
+_DENSE = 0.02
+_QUENCHING = 1e6
+
+
+class Couplings(NamedTuple):
+    """Spins come in groups of ROWS. A group's columns are the spins that any of its own is coupled to."""
+
+    starts: Array
+    splits: Array  # where each group's columns pass from the spins before their row to those after it
+    columns: Array
+    weights: Array  # [column, row]
+    within: Array  # [spin, earlier spin of its group]
+    fields: Array
+
+    @staticmethod
+    def of(network: Network) -> tuple[Couplings, float]:
+        """Also the constant that the network's log weight has besides."""
+        shape, groups = network.shape, -(-len(network.shape.cards) // ROWS)
+        count = groups * ROWS
+        ones, twos = (np.flatnonzero(shape.arities == arity) for arity in (1, 2))
+        singles, pairs = (network.logs[shape.offsets[f, None] + np.arange(k)] for f, k in ((ones, 2), (twos, 4)))
+        firsts, seconds = shape.members[shape.starts[twos]], shape.members[shape.starts[twos] + 1]
+        fields = np.bincount(shape.members[shape.starts[ones]], singles @ [-0.5, 0.5], count).astype(float)
+        fields += np.bincount(firsts, pairs @ [-0.25, -0.25, 0.25, 0.25], count)
+        fields += np.bincount(seconds, pairs @ [-0.25, 0.25, -0.25, 0.25], count)
+        rows, columns = np.append(firsts, seconds), np.append(seconds, firsts)
+        values = np.tile(pairs @ [0.25, -0.25, -0.25, 0.25], 2)
+        inner = (columns < rows) & (columns // ROWS == rows // ROWS)
+        within = np.bincount(rows[inner] * ROWS + columns[inner] % ROWS, values[inner], count * ROWS)
+        rows, columns, values = rows[~inner], columns[~inner], values[~inner]
+        keys, places = np.unique(rows // ROWS * count + columns, return_inverse=True)
+        weights = np.bincount(places * ROWS + rows % ROWS, values, len(keys) * ROWS)
+        made = Couplings(
+            starts_of(np.bincount(keys // count, minlength=groups)),
+            np.searchsorted(keys, np.arange(groups) * (count + ROWS)),
+            keys % count,
+            weights.reshape(-1, ROWS).astype(np.float32),
+            within.reshape(-1, ROWS).astype(np.float32),
+            fields.astype(np.float32),
+        )
+        return made, float(network.logs @ (1 / shape.sizes).repeat(shape.sizes))
+
+
+@inlined
+def _earlier_in_group(couplings: Couplings, states: Array, spin: int, sums: Array) -> None:
+    for other in range(spin % ROWS):
+        weight, row = couplings.within[spin, other], states[spin - spin % ROWS + other]
+        if weight != 0:
+            for lane in range(len(sums)):
+                sums[lane] += weight * row[lane]
+
+
+@fused
+def _sweep(
+    couplings: Couplings,
+    tiles: Array,
+    before: float,
+    after: float,
+    seeds: Array,
+    gains: Array,
+    tallies: Array,
+    scratch: Array,
+) -> None:
+    """With `before` below `after`, it adds to the gains. Otherwise it adds to the tallies, if there are any."""
+    t, step, lanes = np.float32(after), np.float32(after - before), tiles.shape[2]
+    earlier, later = scratch[:ROWS], scratch[ROWS : 2 * ROWS]
+    linear, above, below = scratch[_LINEAR], scratch[_ABOVE], scratch[_BELOW]
+    for tile in range(len(tiles)):
+        states, groups = tiles[tile], len(couplings.splits)
+        for group in range(groups):
+            low, split, high = couplings.starts[group], couplings.splits[group], couplings.starts[group + 1]
+            for lane in range(0, lanes, VECTOR):
+                product(earlier, states, couplings.columns, couplings.weights, low, split, lane)
+                product(later, states, couplings.columns, couplings.weights, split, high, lane)
+            if group % _FLUSHED == 0:
+                for lane in range(lanes):
+                    linear[lane], above[lane], below[lane] = ZERO, ONE, ONE
+            for row in range(ROWS):
+                spin, past, ahead = group * ROWS + row, earlier[row], later[row]
+                _earlier_in_group(couplings, states, spin, past)
+                own, drawn, counter = couplings.fields[spin], states[spin], np.uint32(seeds[tile] + spin * lanes)
+                if step > 0:
+                    for lane in range(lanes):
+                        new = t * (own + past[lane] + ahead[lane]) - HALF * step * ahead[lane]
+                        old = new - step * (own + HALF * (past[lane] + ahead[lane]))
+                        past[lane], ahead[lane] = new, ONE + exp32(-TWO * abs(old))
+                        linear[lane] += abs(new) - abs(old)
+                    for lane in range(lanes):
+                        below[lane] *= ahead[lane]
+                else:
+                    for lane in range(lanes):
+                        past[lane] = t * (own + past[lane] + ahead[lane])
+                for lane in range(lanes):
+                    total = ONE + exp32(-TWO * abs(past[lane]))
+                    likelier = uniform32(counter + np.uint32(lane)) * total < ONE
+                    drawn[lane], ahead[lane] = ONE if likelier == (past[lane] > ZERO) else -ONE, total
+                if step > 0:
+                    for lane in range(lanes):
+                        above[lane] *= ahead[lane]
+                elif len(tallies):
+                    means = tallies[tile, spin]
+                    for lane in range(lanes):
+                        size = TWO / ahead[lane] - ONE
+                        means[lane] += size if past[lane] > ZERO else -size
+            if step > 0 and (group % _FLUSHED == _FLUSHED - 1 or group == groups - 1):
+                gain = gains[tile]
+                for lane in range(lanes):
+                    gain[lane] += linear[lane] + log32(above[lane] / below[lane])
+
+
+@fused
+def _score(couplings: Couplings, spins: Array, tiles: Array, scores: Array, scratch: Array) -> None:
+    """Adds each of these spins, which ascend, times its field and its couplings to earlier spins."""
+    earlier, lanes = scratch[:ROWS], tiles.shape[2]
+    for tile in range(len(tiles)):
+        states, score, group = tiles[tile], scores[tile], -1
+        for spin in spins:
+            if spin // ROWS != group:
+                group = spin // ROWS
+                low, split = couplings.starts[group], couplings.splits[group]
+                for lane in range(0, lanes, VECTOR):
+                    product(earlier, states, couplings.columns, couplings.weights, low, split, lane)
+            past, own, row = earlier[spin % ROWS], couplings.fields[spin], states[spin]
+            _earlier_in_group(couplings, states, spin, past)
+            for lane in range(lanes):
+                score[lane] += row[lane] * (own + past[lane])
+
+
+def _scratch(states: Array) -> Array:
+    return aligned((_BELOW + 1, states.shape[2]), np.float32)
+
+
+class SpinMover:
+    """A `Mover` whose states are -1 and +1, with free spins added to fill the last group."""
+
+    lanes = 128
+
+    @staticmethod
+    def suits(core: Core) -> bool:
+        binary = len(core.variables) and core.shape.cards.max() == 2 and core.shape.arities.max() <= 2
+        return bool(binary and np.abs(core.logs[:-1]).max() < _LARGEST_LOG)
+
+    @staticmethod
+    def work_on(core: Core) -> float:
+        count = len(core.variables)
+        return 2.0 * count + 0.11 * min(2 * (core.shape.count - count), count**2 / ROWS)
+
+    def __init__(self, core: Core) -> None:
+        self.core, self.path, self._count, self.work = core, Path(core), len(core.variables), self.work_on(core)
+        self._couplings, constant = Couplings.of(core)
+        self.constant = constant + self._count * np.log(2)
+
+    def bytes_for(self, replicas: int) -> int:
+        return replicas * (24 * len(self._couplings.fields) + 64)
+
+    def coded(self, indices: Array) -> Array:
+        return (2 * indices - 1).astype(np.float32)
+
+    def encoded(self, indices: Array) -> Array:
+        states = aligned((len(indices), len(self._couplings.fields), indices.shape[2]), np.float32)
+        states[:, : self._count] = self.coded(indices)
+        return states
+
+    def decoded(self, states: Array) -> Array:
+        return (states[:, : self._count] > 0).astype(np.int32)
+
+    def _run(self, states: Array, before: float, after: float, rng: np.random.Generator, tallies: Array) -> Array:
+        gains, seeds = np.zeros(states.shape[::2]), rng.integers(1 << 32, size=len(states))
+        _sweep.compiled(self._couplings, states, before, after, seeds, gains, tallies, _scratch(states))
+        return gains.ravel()
+
+    def advance(self, states: Array, before: float, after: float, rng: np.random.Generator) -> Array:
+        return self._run(states, before, after, rng, states[:0])
+
+    def sweep(self, states: Array, t: float, rng: np.random.Generator, tallies: Array | None = None) -> None:
+        self._run(states, t, t, rng, states[:0] if tallies is None else tallies)
+
+    def quench(self, states: Array, rng: np.random.Generator) -> None:
+        self.sweep(states, _QUENCHING, rng)
+
+    def blank_tallies(self, states: Array) -> Array:
+        return aligned(states.shape, np.float32)
+
+    def state_sums(self, tallies: Array, sweeps: int) -> Array:
+        means = flattened(tallies[:, : self._count]) / np.float32(2 * sweeps)
+        return np.stack([HALF - means, HALF + means], axis=1).reshape(2 * self._count, -1)
+
+    def entry_sums(self, states: Array, shares: Array) -> Array:
+        core, count = self.core, self._count
+        if core.shape.count - count < _DENSE * count**2:
+            islands = np.split(flattened(self.decoded(states)), len(shares), axis=1)
+            return np.array([tally(core, np.ascontiguousarray(own), share) for own, share in zip(islands, shares)])
+        sums, (firsts, seconds) = np.zeros((len(shares), len(core.logs))), core.shape.members[count:].reshape(-1, 2).T
+        signs = np.array([[1, 1, 1, 1], [-1, -1, 1, 1], [-1, 1, -1, 1], [1, -1, -1, 1]]) / 4
+        for row, own, share in zip(sums, np.split(flattened(states), len(shares), axis=1), shares):
+            weighted = own * share.astype(np.float32)
+            means, products = weighted.sum(axis=1), (weighted @ own.T)[firsts, seconds]
+            moments = np.stack([np.full(len(firsts), share.sum()), means[firsts], means[seconds], products], axis=1)
+            row[2 * count : -1] = (moments @ signs).ravel()
+        return sums
+
+    def jumping(self, jump: Jump) -> Callable[[Array, float], Array]:
+        factors, images = jump.changing(self.core)
+        part = self.core.select(factors)
+        change, _ = Couplings.of(Network(part.shape, self.core.logs[images] - part.logs))
+        # A table that is not symmetric moves a field, though its coupling may be the same afterwards.
+        used = np.abs(change.weights).max(axis=1, initial=0) > 0
+        ranks = starts_of(used)
+        change = change._replace(
+            starts=ranks[change.starts],
+            splits=ranks[change.splits],
+            columns=change.columns[used],
+            weights=change.weights[used],
+        )
+        spins = np.unique(part.shape.members)
+
+        def gains(states: Array, t: float) -> Array:
+            scores = np.zeros(states.shape[::2])
+            _score.compiled(change, spins, states, scores, _scratch(states))
+            return t * scores.ravel()
+
+        return gains

@@ -1,0 +1,117 @@
+"""States that owe nothing to any elimination, by which to tell whether an approximation has lost a mode."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.engines.population.annealing import single_moves
+from factoralg.engines.population.jumps import distinct, peaks_of
+from factoralg.engines.population.lanes import VECTOR, flattened
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate
+from factoralg.network.rounding import rounding_margin
+from factoralg.network.runs import log_sum, ranges, reduce_runs, run_argmax, spread, to_logs
+from factoralg.network.symmetry import relabellings
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# Chains, of which up to so many start with every variable in one state. The others are cooled from random starts.
+_CHAINS, _UNIFORM = 2 * VECTOR, 12
+_COOLING, _RESTING = 24, 12
+# How unlikely a proposal may find a witness by chance, in standard deviations of its own draws' log weights.
+_SLACK = 4.0
+# And whatever their scatter, as a witness is no typical draw.
+_LEAST_SLACK = 0.05
+
+
+@dataclass(frozen=True, eq=False)
+class Loss:
+    """`ratio` is the weight of the modes that a proposal has lost over that of the rest.
+
+    It may still undervalue a mode by a factor of e^`slack`, as its own log weights vary that much.
+    """
+
+    ratio: float
+    slack: float
+    peak: Array | None = None  # of the heaviest lost mode
+
+
+class Witnesses:
+    """`states[variable, witness]` are likely states under distinct `peaks`, heaviest first. All are possible."""
+
+    def __init__(self, core: Core, limits: Limits) -> None:
+        self.core, self.mover, self._rng = core, single_moves(core, limits), np.random.default_rng(0)
+        mover, rng, cards = self.mover, self._rng, core.shape.cards
+        states = mover.encoded(rng.integers(cards[:, None], size=(1, len(cards), _CHAINS)))
+        for t in np.geomspace(max(mover.path.first_step * math.sqrt(len(cards)), 1e-3) / 2, 1, _COOLING).tolist():
+            limits.report("Seeking witnesses")
+            mover.sweep(states, min(t, 1.0), rng)
+        starts = [np.minimum(state, cards - 1) for state in range(min(cards.max(initial=0), _UNIFORM))]
+        starts.append(run_argmax(core.logs[: core.unary_count], core.shape.state_starts))
+        states[0, : len(cards), : len(starts)] = mover.coded(np.transpose(starts))
+        for t in np.minimum(2.0 ** np.arange(_RESTING), mover.path.end).tolist():
+            limits.report("Seeking witnesses")
+            mover.sweep(states, t, rng)
+        rested, peaks = flattened(mover.decoded(states)), peaks_of(mover, states, rng)
+        kept = distinct(core, peaks)
+        rested = np.where(log_weights(core, rested) > -np.inf, rested, peaks)
+        self.states, self.peaks = np.ascontiguousarray(rested[:, kept]), np.ascontiguousarray(peaks[:, kept])
+
+    def estimate(self) -> Estimate:
+        """Z is at least the weight of the peaks, and each state's share of it that of the peaks that have it."""
+        core = self.core
+        logs = log_weights(core, self.peaks) - rounding_margin(core)
+        if not len(logs):
+            return Estimate()
+        places = self.peaks + core.shape.state_starts[:-1, None]
+        shares = np.bincount(places.ravel(), np.tile(np.exp(logs - logs.max()), len(places)), core.unary_count)
+        return Estimate(floor=float(log_sum(logs)), state_floors=to_logs(shares) + logs.max())
+
+    def with_images(self) -> Array:
+        """The states, and then all of them again under each symmetry of the model."""
+        return np.concatenate([image[self.states] for image in relabellings(self.core)], axis=1, dtype=np.int32)
+
+    def loss(self, chances: Array, draws: Array, draw_chances: Array) -> Loss:
+        """What a proposal has lost, from the log chances that it gives the states and its own `draws`.
+
+        A state's weight over its chance is Z, if the proposal is right. Where it is far more than for the proposal's
+        own draws, the proposal all but ignores that state's mode. With the chances of `with_images`, one image is
+        enough.
+        """
+        core, count = self.core, self.states.shape[1]
+        own = log_weights(core, draws) - draw_chances
+        possible = own > -np.inf
+        if not count or not possible.any():
+            return Loss(math.inf if count else 0.0, math.inf)
+        own, draws = own[possible], draws[:, possible]
+        slack = float(own.var() + _SLACK * own.std() + _LEAST_SLACK)
+        excess = log_weights(core, self.states) - chances.reshape(-1, count).max(axis=0) - own.mean() - slack
+        lost = np.flatnonzero(excess > 0)
+        if not len(lost):
+            return Loss(0.0, slack)
+        sample = np.resize(draws.T, (VECTOR, len(draws))).T
+        home = peaks_of(self.mover, self.mover.encoded(sample[None]), self._rng)
+        home = home[:, log_weights(core, home).argmax()]
+        log_z = float(log_sum(own)) - math.log(len(possible))
+        heights, widths = np.array([self._mass(peak) for peak in self.peaks.T[lost]]).T
+        # The rough width of a mode cancels between two of them. Against Z itself, it is given the benefit of the doubt.
+        masses = np.minimum(heights + widths - sum(self._mass(home)), heights + 2 * widths - log_z)
+        masses = np.exp(np.minimum(masses, 700)) * -np.expm1(-excess[lost])
+        return Loss(float(masses.sum()), slack, self.peaks[:, lost[masses.argmax()]])
+
+    def _mass(self, peak: Array) -> tuple[float, float]:
+        """Its log weight, and what its mode adds to that if the variables leave it independently."""
+        shape, logs = self.core.shape, self.core.logs
+        entries, cards = shape.entries_at(peak.astype(np.int64)), shape.cards[shape.members]
+        firsts = entries[shape.slot_factors] - peak[shape.members] * shape.strides
+        fields = np.bincount(
+            shape.slot_states, logs[firsts.repeat(cards) + ranges(0 * cards, cards) * shape.strides.repeat(cards)]
+        )
+        if (height := float(logs[entries].sum())) == -math.inf:
+            return height, 0.0
+        gains = np.minimum(fields - spread(fields[shape.state_starts[:-1] + peak], shape.state_starts), 0)
+        return height, float(np.log(reduce_runs(np.add, np.exp(gains), shape.state_starts)).sum())

@@ -1,0 +1,1 @@
+"""What `seconds=` does: it spends the time where the error falls fastest."""

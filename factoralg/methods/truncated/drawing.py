@@ -1,0 +1,190 @@
+"""Weighted draws within a width: from a train, from passes centred on each mode, or from a population."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Protocol
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.engines.population.annealing import ISLANDS, Harvest
+from factoralg.engines.population.pool import worth_of
+from factoralg.engines.population.witnesses import Loss, Witnesses
+from factoralg.engines.truncation.low_rank import LowRank, Trail
+from factoralg.engines.truncation.tape import INDEPENDENT
+from factoralg.engines.truncation.walks import Walk
+from factoralg.engines.truncation.weighing import log_weights
+from factoralg.methods.truncated.populations import Populations, allowed_work
+from factoralg.methods.truncated.recentring import Recentring
+from factoralg.methods.truncated.stages import Allowance
+from factoralg.methods.truncated.tuning import Tuning
+from factoralg.network.core import Core
+from factoralg.network.estimate import COVER
+from factoralg.network.runs import log_sum
+from factoralg.network.symmetry import relabellings
+from factoralg.planning.low_rank import TrainPlan
+from factoralg.results import Samples
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# Walkers that go together: enough for matrix products to pay, and few enough for the cache.
+_MOST_WALKERS = 2048
+# Draws of a pilot, for each of those that check a proposal against the witnesses.
+_PILOTS = 2
+# No mode that is worth a pass gets less than this share of an even split, as its weight is only estimated.
+_LEAST_SHARE = 0.05
+
+
+class Proposal(Protocol):
+    def draw(self, count: int, rng: np.random.Generator, given: Array) -> tuple[Array, Array]:
+        """Draws as [variable, draw], and the log chances of those and then of the `given` states."""
+
+
+@dataclass(frozen=True, eq=False)
+class _FromTrain:
+    engine: LowRank
+    plan: TrainPlan
+    trail: Trail
+    limits: Limits
+
+    def draw(self, count: int, rng: np.random.Generator, given: Array) -> tuple[Array, Array]:
+        room = (self.limits.memory - self.plan.peak_bytes) // Walk.bytes_each(self.plan.sweep, self.plan.rank)
+        step, total, walks = int(np.clip(room, 64, _MOST_WALKERS)), count + given.shape[1], []
+        for low in range(0, total, step):
+            drawing = int(np.clip(count - low, 0, step))
+            following = given[:, max(low - count, 0) : max(low + step - count, 0)]
+            walk = self.engine.walk(self.trail, Walk(self.plan.sweep, drawing, rng, following))
+            walks.append((walk.columns[:, :drawing], walk.logs))
+        states, logs = zip(*walks)
+        return np.concatenate(states, axis=1), np.concatenate(logs)
+
+
+class _FromPasses:
+    """A mixture of passes, one for each mode. A draw's chance is that under them all."""
+
+    def __init__(self, run: Recentring) -> None:
+        self._run, self._centres, self._log_zs = run, [run.aim()], [run.best.log_z]
+        self._recorded: int | None = None
+
+    def __len__(self) -> int:
+        return len(self._centres)
+
+    def add(self, peak: Array) -> None:
+        run, self._recorded = self._run, None
+        self._log_zs.append(run.recentre(run.around(peak), 2).log_z)
+        self._centres.append(run.centre)
+
+    def _passes(self) -> Iterator[int]:
+        """Leaves each on the tape in turn, starting with the one that is there."""
+        for mode in np.roll(np.arange(len(self)), -(self._recorded or 0)).tolist():
+            if mode != self._recorded:
+                self._run.truncation.record(self._run.core.logs, self._centres[mode], self._run.form)
+            self._recorded = mode
+            yield mode
+
+    def draw(self, count: int, rng: np.random.Generator, given: Array) -> tuple[Array, Array]:
+        truncation, shares = self._run.truncation, np.exp(self._log_zs - log_sum(np.array(self._log_zs)))
+        shares = (1 - _LEAST_SHARE) * shares + _LEAST_SHARE / len(self)
+        modes, states = rng.choice(len(self), count, p=shares), np.zeros((len(given), count), np.int32)
+        for mode in self._passes():
+            states[:, modes == mode] = truncation.draw(int(np.sum(modes == mode)), rng, INDEPENDENT)[0]
+        both = np.concatenate([states, given], axis=1)
+        return states, log_sum(
+            np.array([truncation.chances(both) + math.log(shares[mode]) for mode in self._passes()]), 0
+        )
+
+
+class _Trial:
+    """A proposal, with what a pilot and the witnesses showed of it. The draws that count are made afterwards."""
+
+    def __init__(self, proposal: Proposal, witnesses: Witnesses, tuning: Tuning, rng: np.random.Generator) -> None:
+        self._proposal, self._core, self._tuning, count = proposal, witnesses.core, tuning, _PILOTS * tuning.own_draws
+        states, logs = proposal.draw(count, rng, witnesses.with_images())
+        self.loss: Loss = witnesses.loss(logs[count:], states, logs[:count])
+        # A proposal that favours one of several equal modes has chances that must be averaged over the symmetry.
+        images = logs[count:].reshape(len(relabellings(self._core)), -1)[:, :1]
+        self._lopsided = bool(images.size and np.ptp(np.maximum(images, -1e300)) > 0.1 + self.loss.slack / 4)
+        self.share = (
+            _evenness(log_weights(self._core, states) - logs[:count]) / (1 + tuning.lost_doubt * self.loss.ratio) ** 2
+        )
+        self.share *= self.loss.ratio < tuning.least_loss or 1 / (1 + count * self.loss.ratio)
+
+    def drawn(self, model: Model, count: int, rng: np.random.Generator) -> Samples:
+        core, proposal = self._core, self._proposal
+        states, logs = proposal.draw(count, rng, np.zeros((len(core.variables), 0), np.int32))
+        if self._lopsided:
+            others = (proposal.draw(0, rng, image[states])[1] for image in relabellings(core)[1:])
+            logs = log_sum(np.array([logs, *others]), 0) - math.log(len(relabellings(core)))
+        lost = self._tuning.lost_doubt * self.loss.ratio
+        worth = min(0.25 * (1 + 1 / lost) ** 2, (COVER / math.log1p(lost)) ** 2) if lost > 1e-100 else math.inf
+        return _evenly(model, core, states, log_weights(lowered(model).core, states) - logs, worth, rng)
+
+
+def _evenness(logs: Array) -> float:
+    """What draws with these log weights are worth, as a share of their number."""
+    if logs.max() == -np.inf:
+        return 0.0
+    weights = np.exp(logs - logs.max())
+    return float(weights.mean() ** 2 / np.mean(weights**2))
+
+
+def _evenly(model: Model, core: Core, states: Array, logs: Array, worth: float, rng: np.random.Generator) -> Samples:
+    """Each draw is relabelled by one of the model's symmetries, chosen at random."""
+    if len(images := np.array(relabellings(core))) > 1:
+        states = images[rng.integers(len(images), size=len(logs)), states]
+    return Samples.of(model, core.source_state(states.T), logs, worth)
+
+
+def from_harvest(model: Model, core: Core, harvest: Harvest, count: int | None, rng: np.random.Generator) -> Samples:
+    """`count` of its replicas, or all of them island by island."""
+    assert harvest.states is not None
+    chosen = np.arange(harvest.replicas) if count is None else rng.choice(harvest.replicas, count, replace=False)
+    return _evenly(model, core, harvest.states[chosen].T, harvest.log_weights[chosen], worth_of(harvest, core), rng)
+
+
+def _trials(allowance: Allowance, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
+    """Ever costlier ones, while the draws are uneven."""
+    tuning, limits, best = allowance.tuning, allowance.limits, 0.0
+    if plans := allowance.trains:
+        engine, first = LowRank(allowance.core, plans[0].sweep, limits), plans[0]
+        if first.rank > tuning.drawing_rank:
+            plans = [TrainPlan(first.sweep, tuning.drawing_rank, first.names, limits.memory, first.tau), *plans]
+        for plan in plans:
+            if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
+                yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, tuning, rng))
+                if (best := max(best, trial.share)) > tuning.even_worth:
+                    return
+    if best > tuning.poor_worth:
+        return
+    passes = _FromPasses(allowance.deleting())
+    trial = _Trial(passes, witnesses, tuning, rng)
+    while trial.loss.peak is not None and trial.loss.ratio > tuning.least_loss and len(passes) < tuning.most_modes:
+        passes.add(trial.loss.peak)
+        trial = _Trial(passes, witnesses, tuning, rng)
+    yield trial
+
+
+def weighted_draws(allowance: Allowance, count: int | None, rng: np.random.Generator) -> Samples:
+    """Without a `count`, as many as the width pays for, in ISLANDS independent blocks."""
+    model, core, tuning, limits = allowance.model, allowance.core, allowance.tuning, allowance.limits
+    witnesses, work = Witnesses(core, limits), allowed_work(core, allowance.plan.tau, tuning)
+    wanted = count or affordable_draws(core, work, limits)
+    best = max(_trials(allowance, witnesses, rng), key=lambda trial: trial.share)
+    populations = Populations(witnesses, tuning, limits, rng)
+    if best.share < tuning.poor_worth and allowance.is_whole and populations.fit:
+        # A first round shows what a population is worth. Choosing by the draws that count would bias their Z.
+        replicas = max(wanted, affordable_draws(core, work, limits) // 2)
+        pilot = populations.round(work * tuning.population_shares[-2], limits, kept=max(replicas // 4, 1))
+        if worth_of(pilot, core) / pilot.replicas * replicas / wanted > best.share / 2:
+            del best, pilot
+            return from_harvest(model, core, populations.round(work, limits, kept=replicas), count, rng)
+    return best.drawn(model, wanted, rng)
+
+
+def affordable_draws(core: Core, work: float, limits: Limits) -> int:
+    """So many that annealing them takes about this work, and that they fit."""
+    by_work, by_memory = work / (1500.0 * len(core.variables)), limits.memory / (64 * len(core.variables) + 128)
+    return ISLANDS * int(np.clip(min(by_work, by_memory) / ISLANDS, 4, 4096))

@@ -1,0 +1,115 @@
+"""The schedule of populations: how an amount of work is spent, and on which moves."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+
+from factoralg.engines.population.annealing import ISLANDS, Course, Harvest, sweep_work
+from factoralg.engines.population.blocks import BlockMover
+from factoralg.engines.population.path import Mover
+from factoralg.engines.population.pool import Pool, pool_bytes
+from factoralg.engines.population.witnesses import Witnesses
+from factoralg.methods.truncated.tuning import Tuning
+from factoralg.network.core import Core
+from factoralg.network.estimate import Estimate
+from factoralg.planning.elimination import Graph
+from factoralg.planning.orders import sweep
+from factoralg.runtime.limits import FREE_BYTES, Limits
+
+# The fewest replicas and steps that make a population, and the most steps of a pilot before it hurries.
+_LEAST_REPLICAS, _LEAST_STEPS, _PATIENCE = 4 * ISLANDS, 12, 200
+# A pilot's work, in sweeps of one replica for each step of its patience.
+_PILOT_SWEEPS = 200
+
+
+def allowed_work(core: Core, tau: int, tuning: Tuning) -> float:
+    """Nanoseconds for the largest population of a run at this width."""
+    count, (fewest, most) = len(core.variables), tuning.population_variables
+    counted = min(max(count, fewest), most) + tuning.least_share * max(count - most, 0)
+    return tuning.population_work * counted * 2.0 ** np.clip(tau, *tuning.population_taus)
+
+
+def least_work(core: Core) -> float:
+    """Of a pilot and a population."""
+    return sweep_work(core) * _LEAST_STEPS * (_PILOT_SWEEPS + 2 * _LEAST_REPLICAS)
+
+
+@dataclass
+class _Sampler:
+    course: Course
+    pool: Pool
+    work: float = 0.0
+
+    def cost(self) -> float:
+        """The squared error that a unit of work leaves."""
+        found = self.pool.estimate()
+        return (
+            (found.log_z.error + found.marginals.error) ** 2 * self.work
+            if found.log_z and found.marginals
+            else math.inf
+        )
+
+
+class Populations:
+    """Rounds on one core, whose results add up. If single moves do badly, exact blocks get a round to do better."""
+
+    def __init__(
+        self, witnesses: Witnesses, tuning: Tuning, limits: Limits, rng: np.random.Generator | None = None
+    ) -> None:
+        self._core, self._witnesses, self._tuning, self._samplers = witnesses.core, witnesses, tuning, list[_Sampler]()
+        self._rng = np.random.default_rng(0) if rng is None else rng  # the same model always gets the same answer
+        self._memory, self.peak_bytes = limits.memory + FREE_BYTES - 2 * pool_bytes(self._core), 0
+
+    @property
+    def fit(self) -> bool:
+        return self._witnesses.mover.bytes_for(_LEAST_REPLICAS) <= self._memory
+
+    @property
+    def replicas(self) -> int:
+        return sum(sampler.pool.replicas for sampler in self._samplers)
+
+    def affords(self, work: float, replicas: int) -> bool:
+        mover = self._witnesses.mover
+        return mover.work * _LEAST_STEPS * replicas < work and mover.bytes_for(replicas) <= self._memory
+
+    def records(self) -> list[Estimate]:
+        return [sampler.pool.estimate() for sampler in self._samplers]
+
+    def _enlist(self, mover: Mover, work: float, limits: Limits) -> _Sampler:
+        patience = int(np.clip(work / mover.work / _PILOT_SWEEPS, _LEAST_STEPS, _PATIENCE))
+        course = Course.of(mover, patience, self._witnesses.peaks.T, self._rng, limits)
+        self._samplers.append(_Sampler(course, Pool(self._core)))
+        return self._samplers[-1]
+
+    def _next(self, work: float, limits: Limits) -> _Sampler:
+        if not self._samplers:
+            return self._enlist(self._witnesses.mover, work, limits)
+        first = self._samplers[0].pool.estimate().log_z
+        if len(self._samplers) == 1 and (first is None or first.error > self._tuning.blocks_beyond):
+            order = sweep(Graph.of(self._core.shape), 0)[::-1].copy()
+            bits = max(self._tuning.block_bits, math.ceil(self._core.shape.bits.max()))
+            blocks = BlockMover(self._core, limits, order, bits)
+            if blocks.bytes_for(_LEAST_REPLICAS) <= self._memory and blocks.work * _PILOT_SWEEPS * _LEAST_STEPS < work:
+                return self._enlist(blocks, work, limits)
+        return min(self._samplers, key=_Sampler.cost)
+
+    def round(self, work: float, limits: Limits, *, kept: int = 0) -> Harvest:
+        """About so many nanoseconds of one thread. With `kept`, there are that many replicas, and they are returned."""
+        sampler, tuning = self._next(work, limits), self._tuning
+        course, measuring = sampler.course, 0.0 if kept else tuning.measuring_share
+        sweeps = work / course.mover.work / (1 + measuring)
+        steps = math.sqrt(sweeps * max(course.length, 1) / tuning.steps_balance)
+        replicas = max(kept or int(sweeps / steps), _LEAST_REPLICAS)
+        while not kept and replicas > 2 * _LEAST_REPLICAS and course.group_bytes(replicas) > self._memory:
+            replicas //= 2
+        steps = max(int(sweeps / course.rounded(replicas)), _LEAST_STEPS)
+        room = limits.holding(self._memory)
+        harvest = course.run(replicas, steps, max(int(measuring * steps), 2), self._rng, room, keep=kept > 0)
+        sampler.pool.add(harvest)
+        sampler.work += work
+        held = course.group_bytes(replicas) * course.threads(replicas, room) + 2 * pool_bytes(self._core)
+        self.peak_bytes = max(self.peak_bytes, held - FREE_BYTES)
+        return harvest
