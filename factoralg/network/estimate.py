@@ -116,9 +116,12 @@ def combine(records: Iterable[Estimate]) -> Estimate:
     symmetry = next((one.symmetry for one in listed if one.symmetry), None)
 
     answers = [_held_to(_evened(one, symmetry), floor, ceiling, state_floors) for one in listed]
-    log_zs, believers = [one.log_z for one in answers if one.log_z], [one for one in answers if one.marginals]
-    _, log_z = reconciled(log_zs)
-    kept, marginals = reconciled([one.marginals for one in believers if one.marginals])
+    believers = [one for one in answers if one.marginals]
+    claims = [one.marginals for one in believers if one.marginals]
+    kept, marginals = reconciled(claims)
+    # Weight that a stage has put in the wrong place is weight that it may not have counted.
+    misplaced = {one: _refuted(claim, claims) for one, claim in zip(believers, claims)}
+    _, log_z = reconciled([one.log_z.doubted(misplaced.get(one, 0.0)) for one in answers if one.log_z])
 
     found = replace(believers[kept], floor=floor, ceiling=ceiling, state_floors=state_floors, symmetry=symmetry)
     log_z = replace(log_z, error=min(log_z.error, max(log_z.value - floor, ceiling - log_z.value)))
@@ -130,47 +133,55 @@ def combine(records: Iterable[Estimate]) -> Estimate:
 
 
 def reconciled(claims: Sequence[Claim]) -> tuple[int, Claim]:
-    """Which claim to keep, and that claim with the error that all of them together leave it."""
-    raised = [max(_after_meeting(one, other) for other in claims) for one in claims]
-    surest = min(range(len(claims)), key=lambda i: (raised[i], claims[i].noise is None))
-    noise = claims[surest].noise
-    quiet = [i for i, one in enumerate(claims) if one.noise is None and _is_within(one, claims[surest], noise)]
-    kept = min(quiet, key=raised.__getitem__, default=surest)
+    """Which claim to keep, and that claim with the error that all of them together leave it.
+
+    It is the surest that no measurement refutes or, where that is noisy, one without noise that it cannot tell apart.
+    """
+    standing = [max(one.error, _refuted(one, claims)) for one in claims]
+    raised = [max(own, *(_contested(one, other) for other in claims)) for one, own in zip(claims, standing)]
+    surest = min(range(len(claims)), key=lambda i: (standing[i], claims[i].noise is None))
+    quiet = [i for i, one in enumerate(claims) if _is_within(one, claims[surest])]
+    kept = min(quiet, key=standing.__getitem__, default=surest)
     return kept, replace(claims[kept], error=min(raised[kept], claims[kept].gap(claims[surest]) + raised[surest]))
 
 
-def _is_within(claim: Claim, other: Claim, noise: Array | None) -> bool:
-    gaps = claim.values - other.values
-    return noise is not None and claim.error < math.inf > other.error and gaps @ gaps < _WITHIN_NOISE * (noise @ noise)
-
-
-def _after_meeting(claim: Claim, other: Claim) -> float:
-    """If the two cannot both be right, the claim's error must reach as far as the other does."""
-    if not _contradict(claim, other):
-        return claim.error
-    reach = claim.gap(other) + other.error
-    if claim.noise is not None and other.noise is None:
-        reach = min(reach, _MOST_RAISED * claim.error)
-    return max(claim.error, reach)
-
-
-def _contradict(first: Claim, second: Claim) -> bool:
-    if first.gap(second) > first.error + second.error:
-        return True
-    if (first.noise is None) == (second.noise is None):
+def _is_within(claim: Claim, measured: Claim) -> bool:
+    if claim.noise is not None or measured.noise is None or claim.error == math.inf:
         return False
-    # Noise is known value by value, which tells more than the largest error does.
-    quiet, noisy = (first, second) if first.noise is None else (second, first)
-    assert noisy.noise is not None
-    scale = max(1.0, noisy.error / (COVER * noisy.noise.max(initial=0) + 1e-300))  # by which it has been doubted
+    gaps, noise = claim.values - measured.values, measured.noise
+    return bool(gaps @ gaps < _WITHIN_NOISE * (noise @ noise)) and claim.gap(measured) < measured.error
+
+
+def _refuted(claim: Claim, others: Sequence[Claim]) -> float:
+    """How far off measurements show a stage's own word to be; 0 if none does."""
+    measured = [other for other in others if claim.noise is None and other.noise is not None]
+    return min((claim.gap(other) + other.error for other in measured if _shows_wrong(other, claim)), default=0.0)
+
+
+def _shows_wrong(measured: Claim, claim: Claim) -> bool:
+    """Noise is known value by value, which tells more than the largest error does."""
+    assert measured.noise is not None
+    if measured.gap(claim) > measured.error + claim.error:
+        return True
+    scale = max(1.0, measured.error / (COVER * measured.noise.max(initial=0) + 1e-300))  # by which it has been doubted
     if not scale < 1e100:
         return False
-    gaps, noise = np.abs(first.values - second.values), scale * noisy.noise
+    gaps, noise = np.abs(measured.values - claim.values), scale * measured.noise
     noise = np.maximum(noise, np.sqrt(np.mean(noise**2)))
     shown = float((gaps - _OUTLIER * noise).max())
     if len(gaps) > 1 and gaps @ gaps > _EXCESS_VARIANCE * (noise @ noise):
         shown = max(shown, _SHOWN_SHARE * float(gaps.max()))
-    return shown > _SHOWN_SHARE * quiet.error
+    return shown > _SHOWN_SHARE * claim.error
+
+
+def _contested(claim: Claim, other: Claim) -> float:
+    """If the two cannot both be right, the claim's error must reach the other's range. 0 if they can."""
+    gap = claim.gap(other)
+    if gap <= claim.error + other.error:
+        return 0.0
+    if claim.noise is not None and other.noise is None:
+        return min(gap + other.error, _MOST_RAISED * claim.error)
+    return gap + other.error if other.error <= claim.error else gap
 
 
 def _evened(record: Estimate, symmetry: Symmetry | None) -> Estimate:
@@ -194,7 +205,9 @@ def _held_to(record: Estimate, floor: float, ceiling: float, state_floors: Array
         return record
     log_z, marginals = bounded(record.log_z, floor, ceiling), record.marginals
     if marginals is not None:
-        missed = -math.expm1(min(record.log_z.value + record.log_z.error - floor, 0))
+        # Draws that are unsure of log Z have not weighed the modes, so that is no excuse for them.
+        excuse = record.log_z.error if record.log_z.noise is None else min(record.log_z.error, 1.0)
+        missed = -math.expm1(min(record.log_z.value + excuse - floor, 0))
         if state_floors is not None:
             least = np.exp(state_floors - (log_z.value + log_z.error))
             missed = max(missed, float((least - marginals.values).max(initial=0)))
@@ -206,5 +219,5 @@ def bounded(claim: Claim, floor: float, ceiling: float) -> Claim:
     """One value, kept between two limits. If that moves it by far more than its error, the error was worthless."""
     value = min(max(claim.value, floor), ceiling)
     moved = abs(value - claim.value)
-    error = claim.error if moved <= claim.error else math.inf if moved > COVER * claim.error else claim.error + moved
+    error = math.inf if moved > COVER * claim.error else claim.error + moved
     return replace(claim, values=np.array([value]), error=min(error, max(value - floor, ceiling - value)))

@@ -19,6 +19,8 @@ from factoralg.runtime.threads import cached
 WORK_ROWS = 9
 # A run holds about this many arrays as long as the model's own tables, and one more for each of its passes.
 MODEL_ARRAYS, MAX_PASSES = 24, 30
+# A population holds about this many, for the beliefs of its islands.
+_POPULATION_ARRAYS = 160
 # So much of the list of a tape's steps counts as fixed overhead, in the estimate and in the run alike.
 FREE_LISTING = 1 << 20
 # Nanoseconds of a usual run, for each flop that a pass is allowed and for each factor.
@@ -57,6 +59,7 @@ class TruncatedPlan(Plan):
         self.least_bytes = self.reserved + int(8 * self.largest * (2 * WORK_ROWS + 4 * math.sqrt(len(sizes))))
         # Stored tables and weights, a batch of draws, and the tape. A run does without what would not fit in this.
         wanted = int(48 * self.entries) + (8 * len(sizes) + 64 << min(max(tau, 6), 16)) + 3000 * shape.count
+        wanted = max(wanted, 8 * _POPULATION_ARRAYS * int(shape.offsets[-1]) - self.reserved)
         self.peak_bytes = max(min(wanted + self.least_bytes, memory), self.least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 

@@ -29,11 +29,11 @@ _MOST_CORRELATION = 0.8
 # Where the weights hardly vary, the replicas must still keep up. This share of the steps is spread evenly.
 _EVEN_SHARE = 0.15
 # Resampling adds noise, so an island waits until its weights are worth less than this share of its replicas.
-_RESAMPLE_BELOW = 0.7
+_RESAMPLE_BELOW = 0.8
 # Islands go together until one sweep takes this many nanoseconds, beside which Python's share is small.
 _GROUP_WORK = 1e6
-# Counting the couplings' entries takes longer than a sweep, so it is done only so often.
-_SNAPSHOTS = 6
+# Counting the couplings' entries takes several sweeps' time, and a jump about one, so they come once in so many.
+_SNAPSHOT_GAP, _JUMP_GAP = 24, 2
 
 
 def single_moves(core: Core, limits: Limits) -> Mover:
@@ -158,9 +158,9 @@ class Course:
     def _layout(self, replicas: int) -> tuple[int, int]:
         """The islands that go together, and the size of one, which is rounded up to fill whole tiles."""
         size = -(-replicas // ISLANDS)
-        unit = 1 << max(size.bit_length() - 3, 0)
+        unit = 1 << max(size.bit_length() - 3, 1)
         size, islands = -(-size // unit) * unit, 1
-        while islands < ISLANDS and (islands * size % (4 * VECTOR) or islands * size * self.mover.work < _GROUP_WORK):
+        while islands < ISLANDS and (islands * size % (2 * VECTOR) or islands * size * self.mover.work < _GROUP_WORK):
             islands *= 2
         return islands, size
 
@@ -193,8 +193,8 @@ class Course:
         return Harvest(log_zs, beliefs, weights.size, len(schedule), states if keep else None, weights.ravel())
 
     def _jump(self, population: Population, step: int) -> None:
-        if self.jumps:
-            population.jump(*self.jumps[step % len(self.jumps)])
+        if self.jumps and step % _JUMP_GAP == 0:
+            population.jump(*self.jumps[step // _JUMP_GAP % len(self.jumps)])
 
     def _measured(self, population: Population, sweeps: int, rng: np.random.Generator, limits: Limits) -> Array:
         mover, core, shares = self.mover, self.mover.core, population.shares()
@@ -203,7 +203,7 @@ class Course:
             limits.check()
             mover.sweep(population.states, population.t, rng, tallies)
             self._jump(population, done)
-            if (sweeps - 1 - done) % max(-(-sweeps // _SNAPSHOTS), 2) == 0:
+            if (sweeps - 1 - done) % min(_SNAPSHOT_GAP, sweeps // 2 + 1) == 0:
                 beliefs += mover.entry_sums(population.states, shares)
         chances = mover.state_sums(tallies, sweeps).reshape(core.unary_count, *shares.shape)
         beliefs[:, : core.unary_count] = np.einsum("sir,ir->is", chances, shares)

@@ -18,7 +18,7 @@ from factoralg.network.runs import owners_of, ranges, spread, starts_of
 from factoralg.network.shape import Network, Shape, embedded
 from factoralg.planning.elimination import Graph
 from factoralg.planning.subgraphs import narrow_block
-from factoralg.runtime.jit import Array, fused, inlined
+from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
 
 # A row of a table that has at most so many odd values among so many is added by comparisons, which vectorise.
@@ -60,11 +60,13 @@ class Program(NamedTuple):
     state_starts: Array
 
 
-@inlined
-def _add_row(target: Array, values: Array, places: Array) -> None:
-    """Adds values[places]."""
-    usual = values[0] if len(values) < 3 or values[0] == values[1] else values[2]
-    odd = _FEW_ODD + 1
+@fused
+def _add_row(target: Array, logs: Array, low: int, high: int, places: Array) -> None:
+    """Adds logs[low:high][places]. A short row whose values are nearly all equal needs no lookups."""
+    values = logs[low:high]
+    usual, odd = values[0], _FEW_ODD + 1
+    if len(values) > 2 and values[0] != values[1]:
+        usual = values[2]
     if len(values) <= _SHORT_ROW and usual > _PRECISE:
         odd = 0
         for value in values:
@@ -100,7 +102,7 @@ def _eliminate(program: Program, logs: Array, states: Array, bucket: int, scratc
         width = (program.term_offsets[term + 1] - low) // program.term_heights[term]
         for entry in range(size):
             at = low + width * program.term_maps[program.term_map_starts[term] + entry]
-            _add_row(scratch[first + entry], logs[at : at + width], places)
+            _add_row(scratch[first + entry], logs, at, at + width, places)
     for column in range(size // count):
         low = first + column * count
         row = scratch[low]
@@ -119,7 +121,8 @@ def _eliminate(program: Program, logs: Array, states: Array, bucket: int, scratc
             message = scratch[first + size + column]
             for lane in range(lanes):
                 message[lane] = tops[lane] + log32(totals[lane])
-    if (parent := program.parents[bucket]) >= 0:
+    parent = program.parents[bucket]
+    if parent >= 0:
         for entry in range(program.sizes[parent]):
             row = scratch[program.rows[parent] + entry]
             message = scratch[first + size + program.parent_maps[program.parent_map_starts[bucket] + entry]]
@@ -261,8 +264,8 @@ class BlockMover:
         """With each variable alone."""
         shape = core.couplings.shape
         cards = shape.cards[shape.members]
-        lookups = np.minimum(shape.sizes[shape.slot_factors] / cards / 8, 0.7)
-        return float(cards @ lookups + len(cards) + 1.2 * core.unary_count + 1.5 * core.shape.count)
+        lookups = np.minimum(shape.sizes[shape.slot_factors] / cards / 16, 0.3)
+        return float(cards @ lookups + 0.4 * len(cards) + 0.6 * core.unary_count + 0.6 * core.shape.count)
 
     def __init__(self, core: Core, limits: Limits, order: Array | None = None, bits: int = 0) -> None:
         self.core, self.path, shape = core, Path(core), core.shape
@@ -274,7 +277,7 @@ class BlockMover:
         self._rows = int((program.rows + 2 * program.sizes).max(initial=_FIRST_ROW))
         self.lanes = 256 if self._rows * 256 * 4 < _CACHED_BYTES else 64
         self._visits = np.bincount(program.scopes[program.scope_starts[1:] - 1], minlength=len(shape.cards))
-        wide = 0.3 * (len(program.term_maps) + len(program.parent_maps)) + 0.8 * program.sizes.sum()
+        wide = 0.15 * (len(program.term_maps) + len(program.parent_maps)) + 0.8 * program.sizes.sum()
         self.work = self.work_on(core) + (wide if blocks else 0.0)
 
     def bytes_for(self, replicas: int) -> int:

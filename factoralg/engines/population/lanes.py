@@ -11,7 +11,7 @@ from factoralg.runtime.jit import Array, Kernel, inlined, tight
 from factoralg.runtime.threads import load
 
 # A tile's lanes are a multiple of VECTOR. The matrix product makes the fields of ROWS variables at a time.
-VECTOR, ROWS = 16, 4
+VECTOR, ROWS = 32, 4
 
 ZERO, HALF, ONE, TWO = np.float32(0), np.float32(0.5), np.float32(1), np.float32(2)
 _LOG2_E, _LN2, _LEAST = np.float32(1.442695041), np.float32(0.6931471806), np.float32(-80)
@@ -90,24 +90,30 @@ def _product_in_vectors() -> Any:
             context.make_array(kind)(context, builder, value) for kind, value in zip(signature.args[:4], arguments)
         )
         (low, high, lane), pitch = arguments[4:], builder.extract_value(states.shape, 1)
-        vector, everywhere = ir.VectorType(ir.FloatType(), VECTOR), ir.VectorType(ir.IntType(32), VECTOR)(None)
-        zero, rows = vector([0.0] * VECTOR), [low.type(row) for row in range(ROWS)]
+        # ROWS sums of two registers each keep the multipliers busy, and leave registers for the operands.
+        width = VECTOR if "+avx512f" in context.codegen().magic_tuple()[2] else VECTOR // 2
+        vector, everywhere = ir.VectorType(ir.FloatType(), width), ir.VectorType(ir.IntType(32), width)(None)
+        zero, rows = vector([0.0] * width), [low.type(row) for row in range(ROWS)]
 
-        def vector_in(array: Any, row: Any) -> Any:
-            place = builder.add(builder.mul(row, pitch), lane)
+        def vector_in(array: Any, row: Any, skipped: int) -> Any:
+            place = builder.add(builder.mul(row, pitch), builder.add(lane, lane.type(skipped)))
             return builder.bitcast(builder.gep(array.data, [place]), vector.as_pointer())
 
-        sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
-        with cgutils.for_range(builder, high, start=low) as loop:
-            spins = builder.load(vector_in(states, builder.load(builder.gep(columns.data, [loop.index]))), align=4)
-            first = builder.mul(loop.index, low.type(ROWS))
+        for skipped in range(0, VECTOR, width):
+            sums = [cgutils.alloca_once_value(builder, zero) for _ in rows]
+            with cgutils.for_range(builder, high, start=low) as loop:
+                column = builder.load(builder.gep(columns.data, [loop.index]))
+                spins, first = (
+                    builder.load(vector_in(states, column, skipped), align=4),
+                    builder.mul(loop.index, low.type(ROWS)),
+                )
+                for row, total in zip(rows, sums):
+                    weight = builder.load(builder.gep(weights.data, [builder.add(first, row)]))
+                    spread = builder.shuffle_vector(builder.insert_element(zero, weight, rows[0]), zero, everywhere)
+                    term = builder.fmul(spins, spread, flags=["contract"])
+                    builder.store(builder.fadd(term, builder.load(total), flags=["contract"]), total)
             for row, total in zip(rows, sums):
-                weight = builder.load(builder.gep(weights.data, [builder.add(first, row)]))
-                spread = builder.shuffle_vector(builder.insert_element(zero, weight, rows[0]), zero, everywhere)
-                term = builder.fmul(spins, spread, flags=["contract"])
-                builder.store(builder.fadd(term, builder.load(total), flags=["contract"]), total)
-        for row, total in zip(rows, sums):
-            builder.store(builder.load(total), vector_in(out, row), align=4)
+                builder.store(builder.load(total), vector_in(out, row, skipped), align=4)
         return context.get_dummy_value()
 
     return load("numba.extending").intrinsic(typer)

@@ -17,9 +17,11 @@ from factoralg.runtime.jit import Array
 _UNSEEN = 0.25
 # With fewer islands' worth of weight than this, their scatter says nothing.
 _LEAST_WORTH = 2.0
+_SOUND_SCATTER = 1.5
 
 
 def pool_bytes(core: Core) -> int:
+    """For two pools, a harvest, and what adding it takes."""
     return 8 * (5 * ISLANDS + 12) * len(core.logs)
 
 
@@ -55,12 +57,13 @@ class Pool:
             spread = math.sqrt(max(1 / worth - 1 / ISLANDS, scatter**2 / ISLANDS) * ISLANDS / (ISLANDS - 1))
             log_z_error = COVER * (spread + _UNSEEN / self.replicas) + max(scatter - 1, 0) ** 2 / 2
         beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count]
-        error = COVER * float(own.max(initial=0))
+        # Islands that disagree about Z by far have each seen only a part of it.
+        error = COVER * float(own.max(initial=0)) + max(scatter - _SOUND_SCATTER, 0) / _SOUND_SCATTER / 4
         return Estimate(
             claim := Claim.of(log_z, log_z_error, measured=True),
             Claim(beliefs[: core.unary_count], error, own),
             beliefs,
-            entry_error=COVER * float(noise.max()) - error,
+            entry_error=COVER * float(noise.max() - own.max(initial=0)),
             change=min(error, 1.0) / COVER,
             floor=floor_under(claim),
         )

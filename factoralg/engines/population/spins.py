@@ -7,7 +7,7 @@ one, with the spin itself summed out. So a weight never sees the noise of the sp
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -41,6 +41,7 @@ _FLUSHED = 8
 # Where so large a share of all pairs is coupled, a matrix product gives their correlations soonest.
 _DENSE = 0.02
 _QUENCHING = 1e6
+_EAGERNESS = 0.8
 
 
 class Couplings(NamedTuple):
@@ -91,12 +92,27 @@ def _earlier_in_group(couplings: Couplings, states: Array, spin: int, sums: Arra
                 sums[lane] += weight * row[lane]
 
 
+@inlined
+def _redrawn(spin: Any, old: Any, old_odds: Any, new: Any, odds: Any, turn: Any, eagerness: Any) -> Any:
+    """From a spin drawn under the old field, one under the new. The odds are those of the less likely sign.
+
+    A share `eagerness` of the moves turns it as often as the two distributions allow, which halves the time that a
+    collective mode takes to relax. The rest draw it afresh, without which weak couplings would never forget.
+    """
+    stay = (ONE if spin * old > ZERO else old_odds) * (ONE + odds)
+    leave = (odds if spin * new > ZERO else ONE) * (ONE + old_odds)
+    whole = (ONE + odds) * (ONE + old_odds)
+    eager = whole * (leave if leave < stay else stay)
+    return -spin if turn * whole * stay < eagerness * eager + (ONE - eagerness) * leave * stay else spin
+
+
 @fused
 def _sweep(
     couplings: Couplings,
     tiles: Array,
     before: float,
     after: float,
+    eagerness: Any,
     seeds: Array,
     gains: Array,
     tallies: Array,
@@ -124,24 +140,24 @@ def _sweep(
                     for lane in range(lanes):
                         new = t * (own + past[lane] + ahead[lane]) - HALF * step * ahead[lane]
                         old = new - step * (own + HALF * (past[lane] + ahead[lane]))
-                        past[lane], ahead[lane] = new, ONE + exp32(-TWO * abs(old))
+                        odds, before_odds = exp32(-TWO * abs(new)), exp32(-TWO * abs(old))
+                        turn = uniform32(counter + np.uint32(lane))
+                        drawn[lane] = _redrawn(drawn[lane], old, before_odds, new, odds, turn, eagerness)
+                        past[lane], ahead[lane] = ONE + odds, ONE + before_odds
                         linear[lane] += abs(new) - abs(old)
                     for lane in range(lanes):
+                        above[lane] *= past[lane]
                         below[lane] *= ahead[lane]
-                else:
-                    for lane in range(lanes):
-                        past[lane] = t * (own + past[lane] + ahead[lane])
+                    continue
                 for lane in range(lanes):
-                    total = ONE + exp32(-TWO * abs(past[lane]))
-                    likelier = uniform32(counter + np.uint32(lane)) * total < ONE
-                    drawn[lane], ahead[lane] = ONE if likelier == (past[lane] > ZERO) else -ONE, total
-                if step > 0:
-                    for lane in range(lanes):
-                        above[lane] *= ahead[lane]
-                elif len(tallies):
+                    field = t * (own + past[lane] + ahead[lane])
+                    odds, turn = exp32(-TWO * abs(field)), uniform32(counter + np.uint32(lane))
+                    drawn[lane] = _redrawn(drawn[lane], field, odds, field, odds, turn, eagerness)
+                    past[lane], ahead[lane] = field, odds
+                if len(tallies):
                     means = tallies[tile, spin]
                     for lane in range(lanes):
-                        size = TWO / ahead[lane] - ONE
+                        size = (ONE - ahead[lane]) / (ONE + ahead[lane])
                         means[lane] += size if past[lane] > ZERO else -size
             if step > 0 and (group % _FLUSHED == _FLUSHED - 1 or group == groups - 1):
                 gain = gains[tile]
@@ -184,7 +200,7 @@ class SpinMover:
     @staticmethod
     def work_on(core: Core) -> float:
         count = len(core.variables)
-        return 2.0 * count + 0.11 * min(2 * (core.shape.count - count), count**2 / ROWS)
+        return 1.3 * count + 0.1 * min(2 * (core.shape.count - count), count**2 / ROWS)
 
     def __init__(self, core: Core) -> None:
         self.core, self.path, self._count, self.work = core, Path(core), len(core.variables), self.work_on(core)
@@ -207,7 +223,9 @@ class SpinMover:
 
     def _run(self, states: Array, before: float, after: float, rng: np.random.Generator, tallies: Array) -> Array:
         gains, seeds = np.zeros(states.shape[::2]), rng.integers(1 << 32, size=len(states))
-        _sweep.compiled(self._couplings, states, before, after, seeds, gains, tallies, _scratch(states))
+        _sweep.compiled(
+            self._couplings, states, before, after, np.float32(_EAGERNESS), seeds, gains, tallies, _scratch(states)
+        )
         return gains.ravel()
 
     def advance(self, states: Array, before: float, after: float, rng: np.random.Generator) -> Array:

@@ -7,12 +7,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from factoralg.engines.local.search import repaired
 from factoralg.engines.population.annealing import single_moves
 from factoralg.engines.population.jumps import distinct, peaks_of
 from factoralg.engines.population.lanes import VECTOR, flattened
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.network.core import Core
-from factoralg.network.estimate import Estimate
+from factoralg.network.estimate import COVER, Claim, Estimate, floor_under
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import log_sum, ranges, reduce_runs, run_argmax, spread, to_logs
 from factoralg.network.symmetry import relabellings
@@ -20,12 +21,16 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 # Chains, of which up to so many start with every variable in one state. The others are cooled from random starts.
-_CHAINS, _UNIFORM = 2 * VECTOR, 12
+_CHAINS, _UNIFORM = VECTOR, 12
 _COOLING, _RESTING = 24, 12
 # How unlikely a proposal may find a witness by chance, in standard deviations of its own draws' log weights.
 _SLACK = 4.0
 # And whatever their scatter, as a witness is no typical draw.
 _LEAST_SLACK = 0.05
+# So few draws with a larger error than this may be off by far more.
+_TRUSTED = 0.4
+# Where no chain reaches a possible state, searches from so many of them may take so many visits of each link.
+_SEARCHES, _SEARCH_ROUNDS = 3, 300
 
 
 @dataclass(frozen=True, eq=False)
@@ -37,6 +42,7 @@ class Loss:
 
     ratio: float
     slack: float
+    floor: float = -math.inf  # under log Z, from the weights of its draws
     peak: Array | None = None  # of the heaviest lost mode
 
 
@@ -57,6 +63,9 @@ class Witnesses:
             limits.report("Seeking witnesses")
             mover.sweep(states, t, rng)
         rested, peaks = flattened(mover.decoded(states)), peaks_of(mover, states, rng)
+        if log_weights(core, peaks).max() == -np.inf:
+            for chain in np.linspace(0, _CHAINS - 1, _SEARCHES).astype(int).tolist():
+                peaks[:, chain] = repaired(core, peaks[:, chain].astype(np.int64), limits, _SEARCH_ROUNDS * core.links)
         kept = distinct(core, peaks)
         rested = np.where(log_weights(core, rested) > -np.inf, rested, peaks)
         self.states, self.peaks = np.ascontiguousarray(rested[:, kept]), np.ascontiguousarray(peaks[:, kept])
@@ -85,23 +94,30 @@ class Witnesses:
         core, count = self.core, self.states.shape[1]
         own = log_weights(core, draws) - draw_chances
         possible = own > -np.inf
-        if not count or not possible.any():
+        if not possible.any():
             return Loss(math.inf if count else 0.0, math.inf)
+        log_z = float(log_sum(own)) - math.log(len(own))
+        error = COVER * float(np.exp(own - log_z).std()) / math.sqrt(len(own)) + 1 / len(own)
+        floor = floor_under(Claim.of(log_z, error if error < _TRUSTED else math.inf))
         own, draws = own[possible], draws[:, possible]
         slack = float(own.var() + _SLACK * own.std() + _LEAST_SLACK)
-        excess = log_weights(core, self.states) - chances.reshape(-1, count).max(axis=0) - own.mean() - slack
+        excess = (
+            log_weights(core, self.states)
+            - chances.reshape(-1, max(count, 1)).max(axis=0, initial=-np.inf)[:count]
+            - own.mean()
+            - slack
+        )
         lost = np.flatnonzero(excess > 0)
         if not len(lost):
-            return Loss(0.0, slack)
+            return Loss(0.0, slack, floor)
         sample = np.resize(draws.T, (VECTOR, len(draws))).T
         home = peaks_of(self.mover, self.mover.encoded(sample[None]), self._rng)
         home = home[:, log_weights(core, home).argmax()]
-        log_z = float(log_sum(own)) - math.log(len(possible))
         heights, widths = np.array([self._mass(peak) for peak in self.peaks.T[lost]]).T
         # The rough width of a mode cancels between two of them. Against Z itself, it is given the benefit of the doubt.
         masses = np.minimum(heights + widths - sum(self._mass(home)), heights + 2 * widths - log_z)
         masses = np.exp(np.minimum(masses, 700)) * -np.expm1(-excess[lost])
-        return Loss(float(masses.sum()), slack, self.peaks[:, lost[masses.argmax()]])
+        return Loss(float(masses.sum()), slack, floor, self.peaks[:, lost[masses.argmax()]])
 
     def _mass(self, peak: Array) -> tuple[float, float]:
         """Its log weight, and what its mode adds to that if the variables leave it independently."""

@@ -105,8 +105,7 @@ class Contest:
         promised = self._annealed.error * math.sqrt(self._annealed.seconds / (self._annealed.seconds + left))
         if len(self._wide) < tuning.trial_runs:
             # A rough population would leave little to lose.
-            share = tuning.trial_share if promised < tuning.good_log_z else 1
-            return self._next_seconds() < share * self._seconds
+            return self._next_seconds() < (tuning.trial_share + promised / 2) * self._seconds
         before, last = self._wide[-3], self._wide[-1]
         power = math.log(before.error / last.error) / math.log(max(last.seconds / before.seconds, 2))
         return last.error * (2 * last.seconds / left) ** min(max(power, 0), tuning.fastest_gain) < promised

@@ -93,7 +93,7 @@ class ImportancePool:
         value = float(np.average([batch.log_z for batch in self._batches], weights=sizes))
         if self.worth < self._tuning.few_draws:
             return Estimate(floor=floor_under(Claim.of(value, math.inf)))
-        log_z = Claim.of(value, COVER / math.sqrt(self.worth), measured=True)
+        log_z = Claim.of(value, self._tuning.heavy_log_z * COVER / math.sqrt(self.worth), measured=True)
         noise = self._tuning.heavy_tails * np.sqrt(self._variances(beliefs)) + 0.25 / self.worth
         own, found = noise[: core.unary_count], valid_beliefs(core, self.corrected(beliefs))
         return Estimate(

@@ -42,6 +42,7 @@ class _Sampler:
     course: Course
     pool: Pool
     work: float = 0.0
+    rounds: int = 0
 
     def cost(self) -> float:
         """The squared error that a unit of work leaves."""
@@ -61,7 +62,8 @@ class Populations:
     ) -> None:
         self._core, self._witnesses, self._tuning, self._samplers = witnesses.core, witnesses, tuning, list[_Sampler]()
         self._rng = np.random.default_rng(0) if rng is None else rng  # the same model always gets the same answer
-        self._memory, self.peak_bytes = limits.memory + FREE_BYTES - 2 * pool_bytes(self._core), 0
+        self._memory, self.peak_bytes = limits.memory + FREE_BYTES - pool_bytes(self._core), 0
+        self._tried_blocks = False
 
     @property
     def fit(self) -> bool:
@@ -84,21 +86,30 @@ class Populations:
         self._samplers.append(_Sampler(course, Pool(self._core)))
         return self._samplers[-1]
 
-    def _next(self, work: float, limits: Limits) -> _Sampler:
-        if not self._samplers:
-            return self._enlist(self._witnesses.mover, work, limits)
-        first = self._samplers[0].pool.estimate().log_z
-        if len(self._samplers) == 1 and (first is None or first.error > self._tuning.blocks_beyond):
-            order = sweep(Graph.of(self._core.shape), 0)[::-1].copy()
-            bits = max(self._tuning.block_bits, math.ceil(self._core.shape.bits.max()))
-            blocks = BlockMover(self._core, limits, order, bits)
-            if blocks.bytes_for(_LEAST_REPLICAS) <= self._memory and blocks.work * _PILOT_SWEEPS * _LEAST_STEPS < work:
-                return self._enlist(blocks, work, limits)
-        return min(self._samplers, key=_Sampler.cost)
+    def _try_blocks(self, limits: Limits) -> None:
+        """With the work that single moves have had, so that the two errors compare."""
+        [single], tuning, shape = self._samplers, self._tuning, self._core.shape
+        log_z, self._tried_blocks = single.pool.estimate().log_z, True
+        if log_z is not None and log_z.error < tuning.blocks_beyond:
+            return
+        order, bits = sweep(Graph.of(shape), 0)[::-1].copy(), max(tuning.block_bits, math.ceil(shape.bits.max()))
+        blocks = BlockMover(self._core, limits, order, bits)
+        if (
+            blocks.bytes_for(_LEAST_REPLICAS) <= self._memory
+            and blocks.work * _PILOT_SWEEPS * _LEAST_STEPS < single.work
+        ):
+            self._run(self._enlist(blocks, single.work, limits), single.work, 0, limits)
 
     def round(self, work: float, limits: Limits, *, kept: int = 0) -> Harvest:
         """About so many nanoseconds of one thread. With `kept`, there are that many replicas, and they are returned."""
-        sampler, tuning = self._next(work, limits), self._tuning
+        if not self._samplers:
+            self._enlist(self._witnesses.mover, work, limits)
+        elif not self._tried_blocks and self._samplers[0].rounds > 1:
+            self._try_blocks(limits)
+        return self._run(min(self._samplers, key=_Sampler.cost), work, kept, limits)
+
+    def _run(self, sampler: _Sampler, work: float, kept: int, limits: Limits) -> Harvest:
+        tuning = self._tuning
         course, measuring = sampler.course, 0.0 if kept else tuning.measuring_share
         sweeps = work / course.mover.work / (1 + measuring)
         steps = math.sqrt(sweeps * max(course.length, 1) / tuning.steps_balance)
@@ -109,7 +120,7 @@ class Populations:
         room = limits.holding(self._memory)
         harvest = course.run(replicas, steps, max(int(measuring * steps), 2), self._rng, room, keep=kept > 0)
         sampler.pool.add(harvest)
-        sampler.work += work
-        held = course.group_bytes(replicas) * course.threads(replicas, room) + 2 * pool_bytes(self._core)
+        sampler.work, sampler.rounds = sampler.work + work, sampler.rounds + 1
+        held = course.group_bytes(replicas) * course.threads(replicas, room) + pool_bytes(self._core)
         self.peak_bytes = max(self.peak_bytes, held - FREE_BYTES)
         return harvest

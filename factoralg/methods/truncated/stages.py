@@ -81,7 +81,7 @@ class Stages:
             "witnesses": self.witnesses.estimate(),
         }
         self.plans, self.passes = list[Plan](), 0
-        self._vouched = list[Estimate]()  # records that the witnesses had the power to refute
+        self._vouched = list[Estimate]()  # a train that the witnesses had the power to refute
 
     def passes_of(self, allowance: Allowance) -> list[Estimate]:
         """Trains and, unless they settle it, edge deletion. Returns the records that they left."""
@@ -97,6 +97,7 @@ class Stages:
         engine, made = LowRank(self.core, allowance.trains[0].sweep, allowance.limits), []
         for found, loss in climb(engine, allowance.trains, self.witnesses, self._symmetry, self._tuning):
             made = [self._enter("low rank", found, loss)]
+            self._vouched = made if loss.slack < self._tuning.sharp_slack else []
             self.plans.append(found.source)
             self.passes += 1
         return made
@@ -115,10 +116,10 @@ class Stages:
         return [self._enter(name, replace(record, source=plan), loss) for name, record in found.items()]
 
     def _enter(self, name: str, record: Estimate, loss: Loss) -> Estimate:
-        self.records[name] = record = record.lacking(self._tuning.lost_doubt * loss.ratio)
-        if loss.slack < self._tuning.sharp_slack:
-            self._vouched.append(record)
-        return record
+        self.records[name] = replace(
+            record.lacking(self._tuning.lost_doubt * loss.ratio), floor=max(record.floor, loss.floor)
+        )
+        return self.records[name]
 
     def population(self, work: float, limits: Limits) -> list[Estimate]:
         """One more round. Returns the records of all the rounds so far."""
@@ -151,7 +152,7 @@ class Stages:
         (error, log_z_error), tuning = self.errors(), self._tuning
         if self.populations.replicas:
             return error < tuning.good_error and log_z_error < tuning.good_log_z
-        return max(error, self.errors(self._vouched[-2:])[0]) < tuning.settled
+        return max(error, self.errors(self._vouched)[0]) < tuning.settled
 
     def result(self, model: Model, method: Any) -> Inference:
         found = self.answer()

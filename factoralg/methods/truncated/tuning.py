@@ -19,7 +19,7 @@ class Tuning:
     settled: float = 3e-3  # an error that a population would not improve on, if witnesses vouch for it
     sharp_slack: float = 0.5  # witnesses vouch only for a proposal whose log weights are this even
     good_error: float = 0.01  # after one population, a larger one would gain little on this error
-    good_log_z: float = 0.04  # together with this one of log Z
+    good_log_z: float = 0.03  # together with this one of log Z
     own_draws: int = 32  # enough to show how even a proposal's log weights are
     lost_doubt: float = 3.0  # the weight of a lost mode is known to within about this factor
 
@@ -73,17 +73,18 @@ class Tuning:
     sample_reserve: int = 4  # a pass, a batch, and the same again from the better centre
     few_draws: int = 10  # fewer say nothing
     heavy_tails: float = 2.5  # weighted draws show about this much less noise than they have
+    heavy_log_z: float = 1.6  # and their log Z this much less
 
     # Populations. Their work is in nanoseconds for each variable, times 2^τ.
     population_work: float = 2500.0  # of the largest, which is about that of the passes
     population_shares: tuple[float, ...] = (1 / 24, 1 / 5, 1)  # the earlier ones, which may make it needless
-    population_taus: tuple[int, int] = (10, 15)  # a smaller one checks nothing, and a larger one is for `seconds=`
-    population_variables: tuple[int, int] = (60, 330)  # on more, a population seldom beats the passes
+    population_taus: tuple[float, float] = (10.6, 15)  # a smaller one checks nothing, and a larger one is for `seconds=`
+    population_variables: tuple[int, int] = (40, 330)  # on more, a population seldom beats the passes
     least_share: float = 0.1  # so the work for each further variable is only this share
-    steps_balance: float = 100.0  # replicas for each step, times the path's length. More steps mix, more replicas vary
-    measuring_share: float = 0.5  # sweeps at the end of the path, for each step along it
+    steps_balance: float = 60.0  # replicas for each step, times the path's length. More steps mix, more replicas vary
+    measuring_share: float = 0.45  # sweeps at the end of the path, for each step along it
     block_bits: int = 4  # wider blocks cost more than they mix
-    blocks_beyond: float = 0.15  # they are tried if single moves leave this error of log Z
+    blocks_beyond: float = 0.4  # they are tried if two rounds of single moves leave this error of log Z
 
     # Samples.
     drawing_rank: int = 16  # enough for a plane lattice, and quick
