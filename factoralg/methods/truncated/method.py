@@ -76,7 +76,7 @@ class Truncated:
         stages.passes_of(allowance)
         checked = allowance.is_whole and stages.populations.fit and not (self.projection and allowance.trains)
         for share in self._tuning.population_shares:
-            if checked and not stages.settled:
+            if checked and not stages.settled and (share < 1 or stages.populations_compete):
                 stages.population(share * allowed_work(allowance.core, self.tau, self._tuning), limits)
         return stages.result(model, self)
 

@@ -43,15 +43,14 @@ class _Sampler:
     pool: Pool
     work: float = 0.0
     rounds: int = 0
+    handicap: float = 1.0
 
     def cost(self) -> float:
         """The squared error that a unit of work leaves."""
         found = self.pool.estimate()
-        return (
-            (found.log_z.error + found.marginals.error) ** 2 * self.work
-            if found.log_z and found.marginals
-            else math.inf
-        )
+        if found.log_z is None or found.marginals is None:
+            return math.inf
+        return (self.handicap * (found.log_z.error + found.marginals.error)) ** 2 * self.work
 
 
 class Populations:
@@ -98,7 +97,9 @@ class Populations:
             blocks.bytes_for(_LEAST_REPLICAS) <= self._memory
             and blocks.work * _PILOT_SWEEPS * _LEAST_STEPS < single.work
         ):
-            self._run(self._enlist(blocks, single.work, limits), single.work, 0, limits)
+            sampler = self._enlist(blocks, single.work, limits)
+            sampler.handicap = tuning.blocks_lead
+            self._run(sampler, single.work, 0, limits)
 
     def round(self, work: float, limits: Limits, *, kept: int = 0) -> Harvest:
         """About so many nanoseconds of one thread. With `kept`, there are that many replicas, and they are returned."""

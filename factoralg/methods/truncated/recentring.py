@@ -11,9 +11,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from factoralg.engines.contraction.runner import mixture
-from factoralg.engines.contraction.semirings import LINEAR
-from factoralg.engines.population.witnesses import Loss, Witnesses
+from factoralg.engines.population.witnesses import Witnesses
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES, Projection
 from factoralg.engines.truncation.tape import INDEPENDENT
@@ -21,10 +19,10 @@ from factoralg.errors import ImpossibleEvidence
 from factoralg.methods.truncated.importance import ImportancePool
 from factoralg.methods.truncated.tuning import Centring, Tuning
 from factoralg.methods.variational.belief_propagation import LoopyBP
-from factoralg.network.core import Core, clamped, reduce
+from factoralg.network.core import Core, clamped
 from factoralg.network.estimate import Claim, Estimate
 from factoralg.network.rounding import valid_beliefs
-from factoralg.network.runs import normalized, owners_of
+from factoralg.network.runs import normalized
 from factoralg.planning.truncated import MAX_PASSES
 from factoralg.runtime.jit import Array
 
@@ -201,36 +199,6 @@ class Recentring:
         """From the last pass: the log chances of the witnesses, some draws, and their log chances."""
         draws = self.truncation.draw(self.tuning.own_draws, np.random.default_rng(0), INDEPENDENT)
         return self.truncation.chances(witnesses.with_images()), *draws
-
-    def split(self, witnesses: Witnesses, heard: tuple[Array, Array, Array], loss: Loss) -> Loss | None:
-        """Conditions on a variable that tells our mode from the lost one, and adds up. Returns what is still lost."""
-        core, first, tuning = self.core, self.best, self.tuning
-        if loss.peak is None or loss.ratio < tuning.least_loss or self.left < tuning.mode_reserve:
-            return None
-        second = self.recentre(self.around(loss.peak), tuning.mode_passes)
-        gaps = (first.beliefs - second.beliefs)[: core.unary_count]
-        if gaps.max() < tuning.mode_gap:
-            self.best = first
-            self.truncation.record(core.logs, self.means(first.beliefs), self.form)
-            return None
-        also, owners = self.heard(witnesses), owners_of(core.shape.state_starts)
-        state = int(np.argmax(gaps / (1.001 - gaps)))
-        chosen = np.arange(len(owners)) == state
-        parts, share = [], self.left // 2
-        for mode, forbidden in ((first, (owners == owners[state]) & ~chosen), (second, chosen)):
-            part = reduce(core, np.where(forbidden, -np.inf, 0.0))
-            run = Recentring(part, self.truncation.within(part), tuning, self.form, share)
-            run.recentre(run.means(part.gather(None, mode.beliefs[: core.unary_count])), tuning.mode_passes)
-            run.refit()
-            self._extra += run.passes
-            self.truncation.note(run.truncation.peak)
-            parts.append(replace(run.best, beliefs=part.entry_marginals(run.best.beliefs)))
-        log_z, beliefs = mixture(((part.log_z, part.beliefs) for part in parts), LINEAR)
-        shares = np.array([part.log_z - log_z for part in parts])
-        self.best = Outcome(log_z, beliefs, *np.exp(shares) @ [(p.change, p.error, p.log_z_error) for p in parts])
-        heavier = int(shares.argmax())
-        _, draws, chances = (heard, also)[heavier]
-        return witnesses.loss(np.logaddexp(heard[0] + shares[0], also[0] + shares[1]), draws, chances + shares[heavier])
 
     def sampled(self) -> Estimate:
         """The record of importance sampling, which gets the passes that are left while the answer is rough."""

@@ -104,12 +104,8 @@ class Stages:
 
     def _edge_deletion(self, run: Recentring) -> list[Estimate]:
         run.recentre(run.start(), checked=True)
-        loss = self.witnesses.loss(*(heard := run.heard(self.witnesses)))
-        sampled = Estimate()
-        if (rest := run.split(self.witnesses, heard, loss)) is not None:
-            loss = rest
-        elif not (run.refit() and run.cross_check()):
-            sampled = run.sampled()
+        loss = self.witnesses.loss(*run.heard(self.witnesses))
+        sampled = Estimate() if run.refit() and run.cross_check() else run.sampled()
         self.plans.append(plan := run.truncation.recorded_plan(run.passes))
         self.passes = run.passes
         found = {"edge deletion": run.estimate(), "importance sampling": sampled}
@@ -153,6 +149,12 @@ class Stages:
         if self.populations.replicas:
             return error < tuning.good_error and log_z_error < tuning.good_log_z
         return max(error, self.errors(self._vouched)[0]) < tuning.settled
+
+    @property
+    def populations_compete(self) -> bool:
+        """Whether a larger one might give a better answer than the one in hand."""
+        pairs = zip(self.errors(self.populations.records()), self.errors())
+        return any(own <= self._tuning.population_reach * best for own, best in pairs)
 
     def result(self, model: Model, method: Any) -> Inference:
         found = self.answer()

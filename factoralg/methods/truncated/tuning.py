@@ -62,12 +62,6 @@ class Tuning:
     cross_gap: float = 5e-3  # two projections that differ by more do not confirm each other
     cross_doubt: float = 2.0  # their errors are alike in kind, so the gap understates them
 
-    mode_reserve: int = 18  # a run from the rival, and a short one in each part
-    mode_passes: int = 3
-    mode_blur: float = 0.05  # lets a run that starts at a peak leave it
-    mode_gap: float = 0.8  # two runs are in different modes if a marginal differs by this much
-    least_loss: float = 1e-4  # a lost mode of less weight is not worth a run of its own
-
     # Importance sampling.
     rough: float = 1e-3  # below this error, sampling noise would exceed it
     sample_reserve: int = 4  # a pass, a batch, and the same again from the better centre
@@ -78,18 +72,25 @@ class Tuning:
     # Populations. Their work is in nanoseconds for each variable, times 2^τ.
     population_work: float = 2500.0  # of the largest, which is about that of the passes
     population_shares: tuple[float, ...] = (1 / 24, 1 / 5, 1)  # the earlier ones, which may make it needless
-    population_taus: tuple[float, float] = (10.6, 15)  # a smaller one checks nothing, and a larger one is for `seconds=`
+    population_reach: float = 3.0  # the largest has about this many times less error than those before it
+    population_taus: tuple[float, float] = (
+        10.6,
+        15,
+    )  # a smaller one checks nothing, and a larger one is for `seconds=`
     population_variables: tuple[int, int] = (40, 330)  # on more, a population seldom beats the passes
     least_share: float = 0.1  # so the work for each further variable is only this share
     steps_balance: float = 60.0  # replicas for each step, times the path's length. More steps mix, more replicas vary
     measuring_share: float = 0.45  # sweeps at the end of the path, for each step along it
     block_bits: int = 4  # wider blocks cost more than they mix
+    blocks_lead: float = 2.0  # two errors are too noisy to compare unless one is this many times less
     blocks_beyond: float = 0.4  # they are tried if two rounds of single moves leave this error of log Z
 
     # Samples.
     drawing_rank: int = 16  # enough for a plane lattice, and quick
     even_worth: float = 0.97  # of their number; draws that are worth more gain nothing from a higher rank
     poor_worth: float = 0.3  # and those that are worth less may be beaten by another source
+    least_loss: float = 1e-4  # a lost mode of less weight is not worth a pass of its own
+    mode_blur: float = 0.05  # lets a pass that is centred on a peak leave it
     most_modes: int = 8  # each takes two passes
 
     # Best states.
