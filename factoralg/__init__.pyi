@@ -2,9 +2,16 @@
 from . import families as families, plots as plots
 from .algebra.evidence import Likelihood as Likelihood, OneOf as OneOf
 from .algebra.factor import Factor as Factor
-from .algebra.features import AtLeast as AtLeast
 from .algebra.model import Model as Model
 from .algebra.polynomial import Polynomial as Polynomial, spins as spins, variables as variables
+from .algebra.rules.definitions import (
+    AtLeast as AtLeast,
+    Clause as Clause,
+    Count as Count,
+    Gate as Gate,
+    NoisyOr as NoisyOr,
+    Parity as Parity,
+)
 from .comparison import Comparison as Comparison, Score as Score, compare as compare
 from .errors import (
     ConvergenceWarning as ConvergenceWarning,
@@ -24,6 +31,7 @@ from .formats.libraries import (
     to_pgmpy as to_pgmpy,
 )
 from .learning.fitting import Fit as Fit, fit as fit
+from .learning.tables import TablesFit as TablesFit, fit_tables as fit_tables
 from .methods.edge_deletion.method import EdgeDeletion as EdgeDeletion
 from .methods.exact.enumeration import Enumeration as Enumeration
 from .methods.exact.junction_tree import Exact as Exact
@@ -51,6 +59,7 @@ from .queries.inference import (
     partition_function as partition_function,
     plan as plan,
 )
+from .queries.information import mutual_information as mutual_information
 from .queries.moments import (
     covariance as covariance,
     entropy as entropy,

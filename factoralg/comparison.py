@@ -7,7 +7,7 @@ import io
 import time
 import warnings
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import asdict, astuple, dataclass, fields
+from dataclasses import asdict, astuple, dataclass, fields, replace
 from pathlib import Path
 from typing import Any
 
@@ -18,7 +18,7 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ConvergenceWarning, FactorAlgError, InvalidInput, TooExpensive
 from factoralg.formats.files import FilePath, write_lines
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.protocol import inferred, resolve
+from factoralg.methods.protocol import resolve
 from factoralg.methods.sampling.gibbs import Gibbs
 from factoralg.methods.truncated.method import Truncated
 from factoralg.network.runs import reduce_runs, starts_of
@@ -163,7 +163,7 @@ def compare(
             reference = (
                 _reference(question)
                 if reference is None
-                else inferred(resolve(None, None, reference), question.model, question.limits)
+                else replace(question, method=resolve(None, None, reference)).infer()
             )
         if reference.marginals.model.states != model.states or reference.marginals.model.variables != model.variables:
             raise InvalidInput("The reference is a result for another model.")
@@ -173,11 +173,9 @@ def compare(
 
 def _reference(question: Question) -> Inference:
     try:
-        return Exact(max_seconds=60).infer(question.model, question.limits)
+        return replace(question, method=Exact(max_seconds=60)).infer()
     except TooExpensive:
-        runs = [
-            method.infer(question.model, question.limits) for method in (Truncated(14), Gibbs(sweeps=30_000, rng=0))
-        ]
+        runs = [replace(question, method=method).infer() for method in (Truncated(14), Gibbs(sweeps=30_000, rng=0))]
         return min(runs, key=lambda run: (not run.converged, run.error))
 
 
@@ -186,7 +184,7 @@ def _score(label: str, method: Any, question: Question, reference: Inference) ->
     try:
         while loaded != kernels_loaded():  # a run that had to load or compile kernels is timed again
             loaded, start = kernels_loaded(), time.perf_counter()
-            result = inferred(method, question.model, question.limits)
+            result = replace(question, method=method).infer()
             seconds = time.perf_counter() - start
     except FactorAlgError as error:
         return Score(label, tau, note=str(error)), None

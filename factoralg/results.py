@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.evidence import state_index
+from factoralg.algebra.lowering import Lowered
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import name_of, names_of
 from factoralg.errors import ImpossibleEvidence, unknown
@@ -42,8 +43,8 @@ class Marginals(Mapping[Name, Array]):
         (array([0.8, 0.2]), 0.2)
     """
 
-    def __init__(self, model: Model, flat: Array, exact: bool, error: float | None = None) -> None:
-        self.model, self.flat, self.exact = model, flat, exact
+    def __init__(self, model: Model, flat: Array, exact: bool, error: float | None = None, index: Any = None) -> None:
+        self.model, self.flat, self.exact, self._index = model, flat, exact, index
         self.error = 0.0 if exact else 1.0 if error is None else error
 
     @cached
@@ -90,7 +91,7 @@ class Marginals(Mapping[Name, Array]):
             pairs = [(name, label) for name, labels in self.model.states.items() for label in labels]
             levels = [pandas.Index([pair[k] for pair in pairs], object, tupleize_cols=False) for k in range(2)]
             frame = pandas.DataFrame(
-                self.flat.copy(), None, pandas.MultiIndex.from_arrays(levels, names=["variable", "state"])
+                self.flat.copy(), self._index, pandas.MultiIndex.from_arrays(levels, names=["variable", "state"])
             )
         else:
             rows = [dict(zip(self.model.states[name], self[name])) for name in self]
@@ -118,7 +119,7 @@ class Marginals(Mapping[Name, Array]):
 
 
 class FactorMarginals(Sequence[Array]):
-    """The joint probabilities of each of `model.factors`, by position or by scope.
+    """The joint probabilities of each of `model.factors`, by position or by scope. A rule has None.
 
     Examples:
         >>> import factoralg as fa
@@ -132,6 +133,19 @@ class FactorMarginals(Sequence[Array]):
     def __init__(self, model: Model, source: tuple[Core, Array] | Callable[[], tuple[Core, Array]]) -> None:
         """From a core and beliefs about its entries, which may be left to compute when they are first asked for."""
         self.model, self._source = model, source
+
+    @staticmethod
+    def of(model: Model, written_out: FactorMarginals) -> FactorMarginals:
+        made = FactorMarginals(model, written_out._source)
+        made.error = written_out.error
+        return made
+
+    @cached
+    def _tables(self) -> Sequence[int | None]:
+        """For each factor, the number of its table."""
+        source = lowered(self.model)
+        tables = range(source.plain.part_count)
+        return source.interleaved(tables, [None] * len(source.rules)) if source.rules else tables
 
     @cached
     def _found(self) -> tuple[Core, Array]:
@@ -147,25 +161,28 @@ class FactorMarginals(Sequence[Array]):
 
     @cached
     def flat(self) -> Array:
-        return self._core.entry_marginals(self.beliefs)
+        return self._core.entry_marginals(self.beliefs)[
+            : self._core.source.offsets[lowered(self.model).plain.part_count]
+        ]
 
     @cached
     def _by_scope(self) -> dict[frozenset[int], int]:
-        return {frozenset(scope): f for f, scope in enumerate(self._core.source.scopes())}
+        scopes = self._core.source.scopes()
+        return {frozenset(scopes[table]): f for f, table in enumerate(self._tables) if table is not None}
 
     def __len__(self) -> int:
-        return self._core.source.count
+        return len(self._tables)
 
     def __getitem__(self, key: Any) -> Any:
         shape = self._core.source
         if isinstance(key, slice):
             return [self[f] for f in range(len(self))[key]]
         if isinstance(key, int | np.integer):
-            return shape.table(self.flat, range(len(self))[key]).copy()
+            return None if (table := self._tables[int(key)]) is None else shape.table(self.flat, table).copy()
         positions = lowered(self.model).positions(key)
         if (factor := self._by_scope.get(frozenset(positions))) is None:
             raise unknown("scope", names_of(key), (f.scope for f in self.model.factors), " (fa.joint takes any)")
-        return self[factor].transpose([shape.scope(factor).tolist().index(i) for i in positions])
+        return self[factor].transpose([shape.scope(self._tables[factor] or 0).tolist().index(i) for i in positions])
 
     def __repr__(self) -> str:
         return f"<marginals of {len(self):,} factors>"
@@ -204,7 +221,7 @@ class Inference:
         """From beliefs about the core's entries, or about its states alone."""
         factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
         if kind == EXACT:
-            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
+            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs, log_z or 0.0))
             details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
         if factors is not None:
             factors.error = details.get("error")
@@ -312,12 +329,21 @@ class Bounds:
         return Bounds(*(side if side.ndim else float(side) for side in sides))
 
 
+def energy_at(source: Lowered, indices: Array) -> float:
+    """Of a model that was built from an energy."""
+    if source.scale:
+        return float(source.network.log_weight(indices) / float(source.scale)) + 0.0
+    assert source.polynomial is not None
+    return float(source.polynomial(dict(zip(source.variables, map(getitem, source.all_labels, indices.tolist())))))
+
+
 @brief
 @dataclass(frozen=True)
 class MostProbable:
     """A state, its log weight, and a bound that no state exceeds. `optimal` is true only where that is proven.
 
     `energy` is the value of the model's energy, if it was built from one, and otherwise minus the log weight.
+    With `over=`, it is the free energy of the variables that were summed, in the same units.
 
     Examples:
         >>> import factoralg as fa
@@ -339,10 +365,7 @@ class MostProbable:
         indices = lowered(model).core.source_state(state)
         labels = BriefDict(zip(model.variables, map(getitem, lowered(model).all_labels, indices.tolist())))
         log_weight = float(lowered(model).log_weights(indices))
-        energy = -log_weight
-        if lowered(model).is_energy and (polynomial := lowered(model).polynomial) is not None:
-            scale = float(lowered(model).scale)
-            energy = float(lowered(model).network.log_weight(indices) / scale if scale else polynomial(labels))
+        energy = energy_at(lowered(model), indices) if lowered(model).is_energy else -log_weight
         if upper_bound is None:
             return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
         if upper_bound == -math.inf:

@@ -1,6 +1,7 @@
 """Text for people: it fits a screen, and a name in it can do nothing to a terminal or a spreadsheet."""
 
 import re
+import textwrap
 from collections.abc import Sequence
 from html import escape
 from itertools import zip_longest
@@ -60,6 +61,11 @@ def as_columns(rows: Sequence[Sequence[str]], indent: str = "") -> str:
 def as_text(title: str, lines: Sequence[tuple[str, str]]) -> str:
     rows = [(shortened(key, 40), shortened(value, 120)) for key, value in lines]
     return shortened(f"{title}\n{as_columns(rows, '  ')}".rstrip())
+
+
+def note_lines(note: str) -> list[tuple[str, str]]:
+    """Wrapped, so that no line is cut."""
+    return [("" if number else "note", line) for number, line in enumerate(textwrap.wrap(note, 100))]
 
 
 def as_html(title: str, lines: Sequence[Sequence[str]]) -> str:

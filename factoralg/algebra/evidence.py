@@ -4,6 +4,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from factoralg.algebra.data.labels import is_counting, is_labelled
+from factoralg.algebra.names import name_of
 from factoralg.algebra.scalars import Scalar, rational, table_of
 from factoralg.errors import InvalidInput, unknown
 from factoralg.network.shape import Name
@@ -33,7 +35,7 @@ class OneOf:
 @brief
 @dataclass(frozen=True)
 class Likelihood:
-    """Multiplies the weight of each state: a sequence in the order of the states, or a mapping by state.
+    """Multiplies the weight of each state: a sequence in the order of the states, or a mapping or Series by state.
 
     This is virtual evidence. It does not set the variable's marginal to these numbers.
 
@@ -47,11 +49,17 @@ class Likelihood:
     weights: Sequence[Scalar] | Mapping[Any, Scalar]
 
     def __post_init__(self) -> None:
-        named = isinstance(self.weights, Mapping)
-        table = table_of(list(self.weights.values()) if isinstance(self.weights, Mapping) else self.weights, log=False)
+        given: Any = self.weights
+        labels = list(map(name_of, given.keys())) if isinstance(given, Mapping) or is_labelled(given) else None
+        table = table_of(list(given.values()) if isinstance(given, Mapping) else given, log=False)
         if table.ndim != 1:
             raise InvalidInput(f"A likelihood has one weight for each state, not the shape {table.shape}.")
-        object.__setattr__(self, "weights", dict(zip(self.weights, table.tolist())) if named else tuple(table.tolist()))
+        if labels is not None and len(set(labels)) < len(labels):
+            raise InvalidInput("A likelihood has two weights for one state.")
+        by_position = labels is None or (is_labelled(given) and is_counting(labels))
+        object.__setattr__(
+            self, "weights", tuple(table.tolist()) if by_position else dict(zip(labels or (), table.tolist()))
+        )
 
 
 def state_index(name: Name, labels: Sequence[Any], label: Any) -> int:

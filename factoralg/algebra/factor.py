@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.data.labels import labelled_table, order_of
 from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
 from factoralg.algebra.names import name_of, names_of
 from factoralg.algebra.scalars import Scalar, divide, exact_logs, is_scalar, table_of, to_floats
@@ -45,12 +46,16 @@ def agreeing(known: dict[Name, Any], more: Iterable[tuple[Name, Any]], what: str
             raise InvalidInput(f"Variable {name!r} has two different {what}: {known[name]} and {value}.")
 
 
+class Indexed(tuple):
+    """Labels from a pandas index, whose order is no choice of the user's."""
+
+
 @brief
 class Factor:
     """Non-negative weights over `scope`, immutable. Zeros are hard; integers, Fractions and symbols stay exact.
 
     `weights` has one axis for each variable. It may be flat, last variable fastest, if every variable is binary or has
-    its `states` given.
+    its `states` given. A Series or DataFrame is read by its labels.
 
     Examples:
         >>> import factoralg as fa
@@ -73,7 +78,9 @@ class Factor:
         return made
 
     def _read(self, scope: Iterable[Name], values: Any, states: States | None, is_log: bool) -> None:
-        names, table, labels = names_of(scope), table_of(values, log=is_log), read_states(states)
+        names, labels = names_of(scope), read_states(states)
+        values, indexed = labelled_table(values, names)
+        table = table_of(values, log=is_log)
         for name in labels:
             if name not in names:
                 raise unknown("variable", name, names, " in the factor's states")
@@ -86,6 +93,24 @@ class Factor:
             if count == 0 or (name in labels and len(labels[name]) != count):
                 raise InvalidInput(f"The factor over {names} has {count} states for {name!r}, not as many as it needs.")
         self._scope, self._table, self._is_log, self._labels = names, table, is_log, labels
+        if indexed:
+            given = self._of(names, table, is_log, labels | {name: Indexed(own) for name, own in indexed.items()})
+            self._table = given._in_order(known := dict(labels))._table
+            self._labels = {name: Indexed(own) for name, own in known.items()} | labels
+
+    def _in_order(self, known: dict[Name, Any]) -> Factor:
+        """With labels from an index in the `known` order. Any that are new are added, 0 to k in rising order."""
+        table = self._table
+        for name, own in ((name, own) for name, own in self._labels.items() if isinstance(own, Indexed)):
+            wanted = known.setdefault(name, tuple(sorted(own) if set(own) == set(range(len(own))) else own))
+            table = table.take(
+                order_of(own, wanted, f"the factor and of the states of {name!r}"), self._scope.index(name)
+            )
+        return (
+            self
+            if table is self._table
+            else self._of(self._scope, table, self._is_log, {n: known[n] for n in self._labels})
+        )
 
     @classmethod
     def _of(cls, scope: tuple[Name, ...], table: Any, is_log: bool, labels: Mapping[Name, Any]) -> Factor:
@@ -139,6 +164,7 @@ class Factor:
         if not isinstance(other, Factor):
             return NotImplemented
         counts, labels = dict(zip(self._scope, self.shape)), dict(self._labels)
+        other = other._in_order(dict(labels))
         agreeing(counts, zip(other._scope, other.shape), "numbers of states")
         agreeing(labels, other._labels.items(), "lists of states")
         scope = tuple(counts)

@@ -3,44 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, with_scopes
-from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.scalars import Scalar, is_scalar, scalar
-from factoralg.errors import InvalidInput
+from factoralg.algebra.rules.definitions import as_polynomial, values_of
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-
-
-@dataclass(frozen=True)
-class AtLeast:
-    """The event that a polynomial, such as a count, is at least the threshold. For "at most", negate both.
-
-    Examples:
-        >>> import factoralg as fa
-        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
-        >>> a, b = fa.variables("a b")
-        >>> round(fa.probability(model, fa.AtLeast(a + b, 1)), 3)
-        0.9
-    """
-
-    polynomial: Polynomial
-    threshold: Scalar
-
-    def __post_init__(self) -> None:
-        object.__setattr__(self, "polynomial", as_polynomial(self.polynomial))
-        object.__setattr__(self, "threshold", scalar(self.threshold, "The threshold"))
-
-
-def as_polynomial(value: Any) -> Polynomial:
-    if not isinstance(value, Polynomial) and not is_scalar(value):
-        raise InvalidInput(f"Expected a polynomial, such as x + y from fa.variables, not {value!r}.")
-    return value if isinstance(value, Polynomial) else Polynomial({(): value})
 
 
 def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
@@ -51,13 +22,10 @@ def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
     polynomial = as_polynomial(feature)
     alone = Model.from_log_potential(polynomial)
     lowered(alone).require_fit(limits)
-    own, names, expected = lowered(alone).network, alone.variables, (-1, 1) if polynomial.spins else (0, 1)
+    own, names = lowered(alone).network, alone.variables
     positions, swapped = np.array(lowered(model).positions(names), np.int64), np.zeros(len(names), bool)
     for i in np.unique(own.shape.members).tolist():
-        labels = tuple(lowered(model).labels_at(positions[i]))
-        if len(labels) != 2 or (all(map(is_scalar, labels)) and set(labels) != set(expected)):
-            raise InvalidInput(f"The polynomial takes {names[i]!r} to be {expected}, but its states are {labels}.")
-        swapped[i] = labels == expected[::-1]
+        swapped[i] = values_of(names[i], lowered(model).labels_at(positions[i]), polynomial.spins)[0] == 1
     slots, entries, states = own.shape.incidence
     moves = swapped[own.shape.members][slots] * (1 - 2 * states) * own.shape.strides[slots]
     sources = np.arange(len(own.logs)) + np.bincount(entries, moves, len(own.logs)).astype(np.int64)

@@ -10,9 +10,11 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from factoralg.algebra.factor import Factor
+from factoralg.algebra.factor import Factor, stored
 from factoralg.algebra.names import name_of, names_of
 from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
+from factoralg.algebra.rules.accumulator import Accumulator
+from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.network.core import Core, reduce
@@ -25,6 +27,8 @@ from factoralg.runtime.threads import cached
 
 # Sums of log weights, and their squares in error estimates, must stay finite.
 MAX_LOG_WEIGHT = 1e100
+# A rule on more variables has too many terms to be written as a polynomial.
+_MAX_RULE_DEGREE = 12
 Value = TypeVar("Value")
 
 
@@ -34,8 +38,20 @@ def _shared(compute: Callable[[Lowered], Value]) -> cached[Value]:
 
 
 @dataclass(frozen=True, eq=False)
+class Ruled:
+    """Rules beside a source that has none. `places` says where each stands among all the factors."""
+
+    plain: Lowered
+    rules: tuple[Rule, ...]
+    places: tuple[int, ...]
+
+
+@dataclass(frozen=True, eq=False)
 class Lowered:
-    """The source is one of: a polynomial, with log p = scale · polynomial; flat tables, perhaps of logs; or a list."""
+    """The source is one of: a polynomial, with log p = scale · polynomial; flat tables, perhaps of logs; or a list.
+
+    Or it has rules beside one of those. Then `factors` and `network` hold their whole tables, if those fit.
+    """
 
     variables: tuple[Name, ...]
     cards: Array
@@ -47,6 +63,7 @@ class Lowered:
     flat: tuple[Shape, Array, bool] | None = None
     listed: tuple[Factor, ...] | None = None
     parent: Lowered | None = None  # the same with other evidence
+    ruled: Ruled | None = None
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in self.__dict__.items() if key != "core"}
@@ -57,8 +74,59 @@ class Lowered:
         made.__dict__.pop("state_logs", None)
         return made
 
+    @property
+    def plain(self) -> Lowered:
+        """Without the rules."""
+        return self if self.ruled is None else self.ruled.plain.with_findings(self.findings)
+
+    @property
+    def rules(self) -> tuple[Rule, ...]:
+        return () if self.ruled is None else self.ruled.rules
+
+    @_shared
+    def accumulators(self) -> list[Accumulator]:
+        found = []
+        for rule in self.rules:
+            positions = self.positions(rule.scope)
+            for i in (i for i in positions if self.cards[i] != 2):
+                kind, name = type(rule).__name__, self.variables[i]
+                raise InvalidInput(f"{kind} takes only binary variables, but {name!r} has {self.cards[i]} states.")
+            found.append(rule._accumulator(positions, list(map(self.labels_at, positions))))
+        return found
+
+    @property
+    def part_count(self) -> int:
+        """Of the factors and rules, without listing them."""
+        if self.ruled is not None:
+            return self.ruled.plain.part_count + len(self.rules)
+        if self.polynomial is not None:
+            return sum(len(values) for _, values in self.polynomial._blocks)
+        return self.flat[0].count if self.flat else len(self.factors)
+
+    def interleaved(self, tables: Iterable[Any], rules: Iterable[Any]) -> tuple[Any, ...]:
+        """Something for each table and for each rule, in the order of the factors."""
+        sources, places = (iter(tables), iter(rules)), set(self.ruled.places if self.ruled else ())
+        return tuple(next(sources[place in places]) for place in range(self.part_count))
+
+    @_shared
+    def parts(self) -> tuple[Factor | Rule, ...]:
+        return self.factors if self.ruled is None else self.interleaved(self.ruled.plain.factors, self.rules)
+
+    def _table_of(self, rule: Rule, accumulator: Accumulator) -> Factor:
+        if len(rule.scope) > MAX_TABLE_VARIABLES:
+            raise TooExpensive(
+                f"This needs the whole table of a {type(rule).__name__} on {len(rule.scope):,} variables, the "
+                f"last of them {rule.scope[-1]!r}; the limit is {MAX_TABLE_VARIABLES}. Only .json holds any rule.",
+                width=len(rule.scope),
+            )
+        return Factor._of(tuple(self.variables[i] for i in accumulator.scope), accumulator.table(), False, self.labels)
+
     @_shared
     def factors(self) -> tuple[Factor, ...]:
+        if self.ruled is not None:
+            sizes = (2.0 ** len(rule.scope) for rule in self.rules if len(rule.scope) <= MAX_TABLE_VARIABLES)
+            Limits.whole().require_input(sum(sizes), what="The tables of the model's rules")
+            return self.interleaved(self.ruled.plain.factors, map(self._table_of, self.rules, self.accumulators))
         if self.listed is not None:
             return self.listed
         shape, values, is_log = self.flat or (*self._term_tables(exact=True), True)
@@ -70,7 +138,7 @@ class Lowered:
     def potential(self, *, by_label: bool) -> Polynomial | None:
         if self.polynomial is not None:
             return Polynomial(spins=self.polynomial.spins, variables=self.variables) + self.polynomial * self.scale
-        if (self.cards != 2).any():
+        if (self.cards != 2).any() or any(len(rule.scope) > _MAX_RULE_DEGREE for rule in self.rules):
             return None
         tables = [factor._table if factor._is_log else factor.log_weights for factor in self.factors]
         if any((table == -np.inf).any() for table in tables):
@@ -92,6 +160,8 @@ class Lowered:
         return {name for name, labels in self.labels.items() if labels == (1, -1 if spins else 0)}
 
     def log_weights(self, states: Array) -> Array:
+        if self.ruled is not None:
+            return sum((rule.log_weights(states) for rule in self.accumulators), self.plain.log_weights(states))
         chosen = self.state_logs[self.network.shape.state_starts[:-1] + states]
         return self.network.log_weight(states) + chosen.sum(axis=-1)
 
@@ -134,6 +204,9 @@ class Lowered:
     @_shared
     def expansion(self) -> tuple[float, float]:
         """The entries of all tables and states, and the same counted once for each axis. No table is built."""
+        if self.ruled is not None:
+            (entries, slots), links = self.ruled.plain.expansion, sum(len(rule.scope) for rule in self.rules)
+            return entries + 8.0 * links, slots + 24.0 * links
         if self.polynomial is not None:
             blocks = np.array([scopes.shape for scopes, _ in self.polynomial._blocks], float).reshape(-1, 2)
             sizes, arities = blocks[:, 0] * np.exp2(np.minimum(blocks[:, 1], 900)), blocks[:, 1]
@@ -145,6 +218,8 @@ class Lowered:
         return float(sizes.sum()) + states, float(sizes @ arities) + states
 
     def require_fit(self, limits: Limits) -> None:
+        if self.ruled is not None:
+            self.ruled.plain.require_fit(limits)
         if self.polynomial is not None:
             degree = max((scopes.shape[1] for scopes, _ in self.polynomial._blocks), default=0)
             if degree > MAX_TABLE_VARIABLES:
@@ -155,8 +230,18 @@ class Lowered:
                 )
         limits.require_input(self.expansion[0], len(self.variables))
 
-    def factor_shape(self) -> Shape:
+    @_shared
+    def shape(self) -> Shape:
+        """Of `factors`. It takes no floats, and so serves a model with symbols too."""
+        if self.flat is not None:
+            return self.flat[0]
         return Shape.of(self.cards, ([self.index[name] for name in factor.scope] for factor in self.factors))
+
+    @_shared
+    def has_hard_tables(self) -> bool:
+        """Whether any weight is zero."""
+        tables = [self.flat[1:]] if self.flat else map(stored, self.factors)
+        return any((table == (-np.inf if is_log else 0)).any() for table, is_log in tables)
 
     @_shared
     def network(self) -> Network:
@@ -168,7 +253,7 @@ class Lowered:
             shape, values, is_log = self.flat
             logs = values.copy() if is_log else exact_logs(values)
         else:
-            shape = self.factor_shape()
+            shape = self.shape
             logs = np.concatenate([np.empty(0), *(factor.log_weights.ravel() for factor in self.factors)])
         require_moderate(logs)
         return Network(shape, logs)
@@ -196,5 +281,11 @@ class Lowered:
 
 
 def require_moderate(logs: Array) -> None:
-    if not (np.abs(logs[logs != -np.inf]) <= MAX_LOG_WEIGHT).all():
-        raise InvalidInput(f"A log weight is beyond ±{MAX_LOG_WEIGHT:g}. Use a weight of 0 for a forbidden state.")
+    if logs.min(initial=0) >= -MAX_LOG_WEIGHT and logs.max(initial=0) <= MAX_LOG_WEIGHT:
+        return
+    for wrong in np.argwhere(~(np.abs(logs) <= MAX_LOG_WEIGHT) & (logs != -np.inf))[:1].tolist():
+        value, place = logs[tuple(wrong)], wrong[0] if logs.ndim == 1 else tuple(wrong)
+        if np.isnan(value):
+            raise InvalidInput(f"The log weight at {place} is NaN.")
+        advice = " For a forbidden state, use a log weight of -inf, which is a weight of 0." * bool(value < 0)
+        raise InvalidInput(f"A log weight is beyond ±{MAX_LOG_WEIGHT:g}: the one at {place} is {value:g}.{advice}")

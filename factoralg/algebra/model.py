@@ -3,16 +3,20 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.bayesian import nodes_of
 from factoralg.algebra.evidence import Evidence, as_finding, state_index, state_weights
-from factoralg.algebra.factor import Factor, States, agreeing, read_states
-from factoralg.algebra.lowering import Lowered, require_moderate
+from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_states
+from factoralg.algebra.lowering import Lowered, Ruled, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.rules.definitions import AtLeast, Rule
 from factoralg.algebra.scalars import Scalar, scalar
 from factoralg.algebra.term_arrays import pairwise_tables
 from factoralg.errors import InvalidInput
@@ -26,7 +30,7 @@ from factoralg.text import BriefDict
 
 
 class Model:
-    """p(x) ∝ the product of the factors, immutable. See also `from_energy` and `from_log_potential`.
+    """p(x) ∝ the product of factors and rules, immutable. See also `from_energy` and `from_log_potential`.
 
     `states=` gives labels, or a count, by variable. `variables=` sets the order and adds free variables.
 
@@ -39,22 +43,35 @@ class Model:
     _lowered: Lowered
 
     def __init__(
-        self, factors: Iterable[Factor] = (), *, states: States | None = None, variables: Iterable[Name] | None = None
+        self,
+        factors: Iterable[Factor | Rule] = (),
+        *,
+        states: States | None = None,
+        variables: Iterable[Name] | None = None,
     ) -> None:
         if isinstance(factors, Polynomial):
             raise InvalidInput("Say which sign the polynomial has: use Model.from_energy or Model.from_log_potential.")
-        listed = (factors,) if isinstance(factors, Factor) else tuple(factors)
+        listed = (factors,) if isinstance(factors, Factor | Rule) else tuple(factors)
         counts: dict[Name, int] = {}
         labels = read_states(states)
-        for factor in listed:
-            if not isinstance(factor, Factor):
-                raise InvalidInput(f"A model is made of Factors, not {factor!r}.")
+        for part in (part for part in listed if not isinstance(part, Factor | Rule)):
+            raise InvalidInput(f"A model is made of Factors and rules, not {part!r}.")
+        tables = [part for part in listed if isinstance(part, Factor)]
+        for factor in tables:
             agreeing(counts, zip(factor.scope, factor.shape), "numbers of states")
-            agreeing(labels, factor._labels.items(), "lists of states")
+            if factor._labels:
+                agreeing(
+                    labels,
+                    (pair for pair in factor._labels.items() if not isinstance(pair[1], Indexed)),
+                    "lists of states",
+                )
+        tables = [factor._in_order(labels) if factor._labels else factor for factor in tables]
         agreeing(counts, ((name, len(given)) for name, given in labels.items()), "numbers of states")
-        names = _arranged(counts, variables)
+        rules = {place: part for place, part in enumerate(listed) if isinstance(part, Rule)}
+        names = _arranged([*(name for part in listed for name in part.scope), *counts] if rules else counts, variables)
         cards = np.array([counts.get(name, 2) for name in names], np.int64)
-        self.__dict__["_lowered"] = Lowered(names, cards, labels, listed=listed)
+        plain = Lowered(names, cards, labels, listed=tuple(tables))
+        self.__dict__["_lowered"] = lowered(with_rules(model_of(plain), list(rules.values()), list(rules)))
 
     @classmethod
     def from_energy(cls, energy: Polynomial, beta: Scalar = 1, *, variables: Iterable[Name] | None = None) -> Model:
@@ -120,9 +137,9 @@ class Model:
         )
 
     @property
-    def factors(self) -> tuple[Factor, ...]:
-        """The factors, without the evidence. A polynomial has one for each term."""
-        return self._lowered.factors
+    def factors(self) -> tuple[Factor | Rule, ...]:
+        """The factors and rules, without the evidence on single variables. A polynomial has one for each term."""
+        return self._lowered.parts
 
     @cached
     def log_potential(self) -> Polynomial | None:
@@ -133,7 +150,7 @@ class Model:
         """
         return self._lowered.potential(by_label=True)
 
-    def condition(self, evidence: Evidence | None) -> Model:
+    def condition(self, evidence: Evidence | AtLeast | None) -> Model:
         """A new model whose Z sums the states that agree. Observed variables stay, as point masses.
 
         Examples:
@@ -144,6 +161,8 @@ class Model:
         """
         if evidence is None:
             return self
+        if isinstance(evidence, AtLeast):
+            return with_rules(self, [evidence])
         if not hasattr(evidence, "items"):
             raise InvalidInput(f"Evidence is a mapping from variables to states, not {evidence!r}.")
         findings = dict(self._lowered.findings)
@@ -152,6 +171,28 @@ class Model:
             weights = state_weights(self.variables[i], self._lowered.labels_at(i), finding)
             findings[i] = tuple(a * b for a, b in zip(findings[i], weights)) if i in findings else weights
         return with_findings(self, findings)
+
+    def do(self, interventions: Mapping[Name, Any]) -> Model:
+        """A Bayesian network in which each of these variables is set to a state, and no longer heeds its parents.
+
+        The model's evidence stays, and is then observed after the intervention.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> rain, wet = fa.Factor(["rain"], [0.8, 0.2]), fa.Factor(["rain", "wet"], [[0.9, 0.1], [0, 1]])
+            >>> fa.marginals(fa.Model([rain, wet]).do({"wet": 1}))["rain"]
+            array([0.8, 0.2])
+        """
+        source, nodes, fixed = self._lowered, nodes_of(self._lowered), dict[int, Factor]()
+        if not hasattr(interventions, "items"):
+            raise InvalidInput(f"An intervention is a mapping from variables to states, not {interventions!r}.")
+        for key, label in interventions.items():
+            name, labels = self.variables[source.position(key)], source.labels_at(source.position(key))
+            chosen = state_index(name, labels, label)
+            fixed[id(nodes[name])] = Factor([name], [int(state == chosen) for state in range(len(labels))])
+        parts = [fixed.get(id(part), part) for part in source.parts]
+        states = {name: source.labels.get(name, count) for name, count in zip(self.variables, source.cards.tolist())}
+        return with_findings(Model(parts, states=states, variables=self.variables), source.findings)
 
     def log_weight(self, state: Mapping[Name, Any]) -> float:
         """The unnormalised log probability of a full state, given as labels by name."""
@@ -164,10 +205,9 @@ class Model:
         return float(self._lowered.log_weights(indices))
 
     def __repr__(self) -> str:
-        if self._lowered.polynomial is not None:
-            parts = f"{sum(len(values) for _, values in self._lowered.polynomial._blocks):,} terms"
-        else:
-            parts = f"{self._lowered.flat[0].count if self._lowered.flat else len(self.factors):,} factors"
+        plain, rules = self._lowered.plain, self._lowered.rules
+        parts = f"{plain.part_count:,} {'factors' if plain.polynomial is None else 'terms'}"
+        parts += f", {len(rules):,} rules" if rules else ""
         low, high = int(self._lowered.cards.min(initial=1 << 62)), int(self._lowered.cards.max(initial=0))
         states = "" if not high else f" with {low} states" if low == high else f" with {low} to {high} states"
         evidence = f", evidence on {len(self._lowered.findings):,}" if self._lowered.findings else ""
@@ -215,10 +255,26 @@ def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Mode
     return model_of(lowered(model).with_findings(findings))
 
 
+def with_rules(model: Model, rules: Sequence[Rule], places: Sequence[int] | None = None) -> Model:
+    """With more rules, which come last unless it had none and their places are given."""
+    if not rules:
+        return model
+    old = lowered(model)
+    places = range(old.part_count, old.part_count + len(rules)) if places is None else places
+    before = old.ruled or Ruled(old, (), ())
+    ruled = Ruled(before.plain, (*before.rules, *rules), (*before.places, *places))
+    made = Lowered(old.variables, old.cards, old.labels, old.findings, ruled=ruled)
+    _ = made.accumulators  # which checks the rules against the variables
+    return model_of(made)
+
+
 def with_network(model: Model, network: Network) -> Model:
-    """The same variables and evidence, with other factors."""
+    """The same variables and evidence, with other factors. Chains that are unchanged are still known as rules."""
     old = lowered(model)
     require_moderate(network.logs)
+    if (rules := old.network.rules if old.flat else None) is not None:
+        chains = network.logs[old.network.shape.offsets[rules.first_table] :][: len(rules.chain_logs)]
+        network = replace(network, rules=rules if np.array_equal(chains, rules.chain_logs) else None)
     return network_model(network, old.variables, old.labels, old.findings)
 
 
@@ -236,19 +292,23 @@ def needed_for(model: Model, positions: Sequence[int] | None) -> Model:
 
     The variables that it does without are left with one state.
     """
-    old = lowered(model)
-    if not old.conditionals.any() and (positions is None or not old.findings):
+    old, rules = lowered(model).plain, lowered(model).accumulators
+    if not rules and not old.conditionals.any() and (positions is None or not old.findings):
         return model
-    targets = None if positions is None else np.array(positions, np.int64)
-    factors, variables = needed(old.network, old.conditionals, old.state_logs, targets)
+    targets, tables = None if positions is None else np.array(positions, np.int64), old.network.shape.count
+    shape = old.network.shape.extended(Shape.of(old.cards, (rule.scope for rule in rules)))
+    # A parity sums to 1 over any one of its variables, and a rule with an output over that.
+    summing = np.array([rule.cycles or v == rule.output for rule in rules for v in rule.scope], bool)
+    zeros = np.append(old.network.has_zeros, np.ones(len(rules), bool))
+    factors, variables = needed(shape, zeros, np.append(old.conditionals, summing), old.state_logs, targets)
     if factors.all():
         return model
-    part, cards = old.network.select(factors.nonzero()[0]), np.where(variables, old.cards, 1)
-    network = Network(Shape(cards, part.shape.starts, part.shape.members), part.logs)
+    part, cards = old.network.select(factors[:tables].nonzero()[0]), np.where(variables, old.cards, 1)
+    network = Network(Shape(cards, part.shape.starts, part.shape.members, ranks=shape.ranks), part.logs)
     findings = {i: weights for i, weights in old.findings.items() if variables[i]}
     made = network_model(network, old.variables, old.labels, findings)
-    lowered(made).__dict__["state_logs"] = old.state_logs[ranges(old.network.shape.state_starts[:-1], cards)]
-    return made
+    lowered(made).__dict__["state_logs"] = old.state_logs[ranges(shape.state_starts[:-1], cards)]
+    return with_rules(made, list(compress(lowered(model).rules, factors[tables:])))
 
 
 def require_model(model: Any) -> Model:

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra import rewrites
+from factoralg.algebra.data.labels import aligned, is_labelled, labelled_table, order_of, with_rows
 from factoralg.algebra.names import name_of, names_of, ordered
 from factoralg.algebra.rewrites import Term, Terms, collect, members
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar
@@ -103,7 +104,8 @@ class Polynomial:
     @classmethod
     def from_arrays(cls, scopes: Any, coefficients: Any, *, spins: bool = False) -> Polynomial:
         """One term for each row of `scopes`. A rectangle of integers is read without a Python loop."""
-        values = coefficient_array(coefficients)
+        values = coefficient_array(with_rows(coefficients, scopes, "the coefficients"))
+        scopes = scopes.to_numpy() if is_labelled(scopes) else scopes
         if values.shape != (len(scopes),):
             raise InvalidInput(f"There are {len(scopes)} scopes, but the coefficients have shape {values.shape}.")
         if numbered := numbered_block(scopes, values):
@@ -134,7 +136,11 @@ class Polynomial:
                 raise InvalidInput("The couplings must be symmetric or triangular. For xᵀQx, use from_qubo.")
             rows, columns, values = rows[upper], columns[upper], values[upper]
         if fields is not None:
-            field, every = coefficient_array(fields), np.arange(len(names))
+            labels = couplings.index if variables is None and is_labelled(couplings) else names
+            field, every = (
+                coefficient_array(aligned(fields, list(labels), "the fields and of the variables")),
+                np.arange(len(names)),
+            )
             if field.shape not in ((), every.shape):
                 raise InvalidInput(f"There are {len(names)} variables, but the fields have shape {field.shape}.")
             rows, columns = np.append(rows, every), np.append(columns, every)
@@ -151,7 +157,13 @@ class Polynomial:
     @classmethod
     def from_table(cls, variables: Iterable[Name], table: Any, *, spins: bool = False) -> Polynomial:
         """The polynomial with these values, by the Möbius transform. Index 0 is the state 0, or the spin -1."""
-        names, values = names_of(variables), coefficient_array(table)
+        names = names_of(variables)
+        table, indexed = labelled_table(table, names)
+        for name, labels in indexed.items():
+            table = table.take(
+                order_of(labels, (-1, 1) if spins else (0, 1), f"the table and of {name!r}"), names.index(name)
+            )
+        values = coefficient_array(table)
         if values.size != 2 ** len(names) or values.shape not in ((values.size,), (2,) * len(names)):
             raise InvalidInput(f"{len(names)} variables need a table of shape {(2,) * len(names)}, not {values.shape}.")
         found = moebius(values.reshape((2,) * len(names)), spins=spins, inverse=False)
@@ -324,7 +336,7 @@ class Polynomial:
         return self._of(not self._spins, _state=(rewrites.shifted(self._terms, lambda _: shift, scale), self._names))
 
     def _means(self, means: Mapping[Name, Scalar] | None) -> dict[Name, Scalar]:
-        given = {name_of(key): scalar(value, "A mean") for key, value in (means or {}).items()}
+        given = {name_of(key): scalar(value, "A mean") for key, value in ({} if means is None else means).items()}
         self._known(given)
         low = -1 if self._spins else 0
         for name, mean in given.items():

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.data.labels import aligned, is_labelled
 from factoralg.algebra.scalars import table_of
 from factoralg.errors import InvalidInput
 from factoralg.network.shape import Name, Shape
@@ -71,6 +72,11 @@ def coefficient_array(values: Any) -> Array:
 def matrix_entries(matrix: Any, names: Sequence[Name] | None) -> tuple[Array, Array, Array, list[Name]]:
     """Rows, columns and values of the non-zero entries of a square matrix, dense or sparse, and the rows' names."""
     indices: tuple[Array, ...]
+    if is_labelled(matrix) and matrix.ndim == 2:
+        if names is not None and set(names) == set(matrix.index):
+            matrix = aligned(matrix, names, "the rows and of the variables")
+        if set(matrix.columns) == set(matrix.index):
+            matrix = aligned(matrix, matrix.index.tolist(), "the columns and of the rows", 1)
     if hasattr(matrix, "tocoo"):
         sparse = matrix.tocoo()
         shape, indices, values = sparse.shape, (sparse.row, sparse.col), coefficient_array(sparse.data)
@@ -98,6 +104,8 @@ def moebius(table: Array, *, spins: bool, inverse: bool) -> Array:
 
 
 def pairwise_tables(unary: Any, edges: Any, pairwise: Any) -> tuple[Shape, Array]:
+    if is_labelled(unary) and set(unary.index) == set(range(len(unary))):
+        unary = unary.sort_index()
     singles, pairs = (_float_logs(values) for values in (unary, pairwise))
     if singles.ndim != 2 or not singles.shape[1]:
         raise InvalidInput(f"unary must have the shape (variables, states), not {singles.shape}.")

@@ -30,7 +30,11 @@ def exported_methods() -> list[str]:
 METHODS = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower(): name for name in exported_methods()}
 
 File = Annotated[
-    Path, Argument(help="A model: .uai, .LG, .fg, .qubo, .bif or .json, perhaps with .gz or .xz.", metavar="FILE")
+    Path,
+    Argument(
+        help="A model: .uai, .LG, .fg, .qubo, .bif, .json, .cnf, .net, .xdsl, .bifxml or .dsl, and .gz or .xz.",
+        metavar="FILE",
+    ),
 ]
 EvidenceFile = Annotated[Path | None, Option("--evidence", help="A UAI evidence file.")]
 Given = Annotated[list[str] | None, Option("--given", help="Evidence as VARIABLE=STATE. Repeat it for more.")]
@@ -47,6 +51,7 @@ Scheduler = Annotated[
     str | None, Option("--scheduler", help="Run exact inference on the Dask cluster at this address.")
 ]
 NoTimeLimit = Annotated[bool, Option("--no-time-limit", help="Run an exact job predicted to take over ten minutes.")]
+Device = Annotated[str | None, Option("--device", help="Run exact inference in torch on this device, such as cuda.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
@@ -133,6 +138,7 @@ def chosen_options(
     threads: int | None,
     scheduler: str | None,
     no_time_limit: bool,
+    device: str | None,
     ranking: str | None = None,
     seed: int | None = None,
 ) -> Iterator[dict[str, Any]]:
@@ -142,16 +148,20 @@ def chosen_options(
     if ranking is not None and (method is None or method_class(method) is not fa.EdgeDeletion):
         raise InvalidInput("--ranking needs --method edge-deletion.")
     options: dict[str, Any] = {"memory": memory, "threads": threads}
-    if scheduler is None and not no_time_limit:
+    if scheduler is None and device is None and not no_time_limit:
         yield options | (
             {"method": named_method(method, tau, ranking, seed)} if method else {"tau": tau, "seconds": seconds}
         )
         return
     if tau is not None or seconds is not None or method_class(method or "exact") is not fa.Exact:
-        raise InvalidInput("--scheduler and --no-time-limit are for exact inference, without --tau or --seconds.")
+        raise InvalidInput(
+            "--scheduler, --device and --no-time-limit are for exact inference, without --tau or --seconds."
+        )
+    if scheduler is not None and device is not None:
+        raise InvalidInput("--scheduler and --device exclude one another.")
     limit: dict[str, Any] = {"max_seconds": None} if no_time_limit else {}
     if scheduler is None:
-        yield options | {"method": fa.Exact(**limit)}
+        yield options | {"method": fa.Exact(device=device, **limit)}
         return
     distributed = load("distributed", "cluster")
     try:

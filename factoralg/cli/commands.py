@@ -66,6 +66,7 @@ def infer(
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
     no_time_limit: arg.NoTimeLimit = False,
+    device: arg.Device = None,
 ) -> None:
     """Marginals and log Z."""
     output, model = _output(format, json, "mar", "pr"), arg.model_in(file, evidence, given, maximize, memory)
@@ -91,7 +92,9 @@ def infer(
                 uai.marginals_text(result.marginals.values()) if output == "mar" else uai.partition_text(result.log_z)
             )
 
-    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, ranking, seed) as options:
+    with arg.chosen_options(
+        tau, seconds, method, memory, threads, scheduler, no_time_limit, device, ranking, seed
+    ) as options:
         if output == "pr" and (tau, seconds, method) == (None, None, None):  # one pass up is enough
             watched(lambda: fa.log_partition(model, **options), lambda log_z: print(uai.partition_text(log_z)))  # type: ignore[arg-type]
         else:
@@ -172,6 +175,7 @@ def bounds(
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
     no_time_limit: arg.NoTimeLimit = False,
+    device: arg.Device = None,
 ) -> None:
     """Bounds that hold, on log Z and on probabilities."""
     model, findings = arg.model_in(file, evidence, given, maximize, memory), dict[Any, Any]()
@@ -200,7 +204,7 @@ def bounds(
         )
 
     seconds = seconds and seconds / (1 + bool(event) + marginals)
-    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit) as options:
+    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
         watched(work, show, partial=not event and not marginals)
 
 
@@ -226,6 +230,7 @@ def most_probable(
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
     no_time_limit: arg.NoTimeLimit = False,
+    device: arg.Device = None,
 ) -> None:
     """The most probable state, and whether it is proven so."""
     output, model = _output(format, json, "map", "mpe", "mmap"), arg.model_in(file, evidence, given, maximize, memory)
@@ -260,7 +265,7 @@ def most_probable(
             rows = [[str(name), *(str(one.state[name]) for one in states)] for name in states[0].state]
             print(as_columns([*facts, [""], ["variable", "state"], *rows]))
 
-    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit) as options:
+    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
         watched(work, show)
 
 
@@ -279,6 +284,7 @@ def sample(
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
     no_time_limit: arg.NoTimeLimit = False,
+    device: arg.Device = None,
 ) -> None:
     """Samples, as CSV. Approximate ones have a last column of log importance weights."""
     model = arg.model_in(file, evidence, given, maximize, memory)
@@ -295,7 +301,7 @@ def sample(
             weighted = ([*row, weight] for row, weight in zip(rows, draws.log_weights.tolist()))
             print_csv([[*model.variables, "log_weight"], *weighted])
 
-    with arg.chosen_options(tau, seconds, None, memory, threads, scheduler, no_time_limit) as options:
+    with arg.chosen_options(tau, seconds, None, memory, threads, scheduler, no_time_limit, device) as options:
         watched(lambda: fa.sample(model, count, rng=seed, **options), show)
 
 

@@ -17,10 +17,15 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     glass, rng = fa.families.spin_glass(7), np.random.default_rng(0)
     potts, edges = fa.families.potts(7, states=3), np.transpose(np.triu_indices(9, 1))
     colouring = fa.Model.from_arrays(rng.normal(size=(9, 4)), edges[::2], np.where(np.eye(4), -np.inf, 0))
+    grid = [factor.scope for factor in fa.families.spin_glass(18).factors if len(factor.scope) == 2]
     network = fa.Model([fa.Factor([0], [0.5, 0.5]), fa.Factor([0, 1], [[0.5, 0.5], [0.25, 0.75]])])
     yield partial(fa.infer, fa.families.spin_glass(18))
     yield partial(fa.joint, network, [0])
     yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
+    yield lambda: (engine := fa.compile(glass)).value_and_gradient(np.tile(engine.log_weights, (4, 1)))
+    counted = fa.Model([*colouring.factors, fa.Count(range(9, 30), np.arange(22) == 7)])
+    yield from (partial(ask, counted, tau=3) for ask in (fa.infer, fa.most_probable))
+    yield partial(fa.partition_function, fa.Model([fa.Factor(edge, [1, 1, 1, 0]) for edge in grid]))
     yield partial(fa.density_of_states, fa.families.potts(3, states=3, coupling=1))
     for model in (glass, colouring):
         for tau in (None, 4):

@@ -6,13 +6,12 @@ import csv
 import json
 import math
 import sys
-import time
 from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 from factoralg.cli import INTERRUPTED
 from factoralg.errors import InvalidInput
-from factoralg.runtime.progress import Watcher, watching
+from factoralg.runtime.progress import Bar, watching
 from factoralg.text import csv_cell, message
 
 Answer = TypeVar("Answer")
@@ -22,36 +21,9 @@ def note(text: object) -> None:
     print(f"Note: {message(text)}", file=sys.stderr)
 
 
-class _Bar(Watcher):
-    """Appears only on a terminal, and only once the work has taken a second."""
-
-    def __init__(self) -> None:
-        self._due = time.monotonic() + 1 if sys.stderr.isatty() else math.inf
-        self._progress: Any = None
-
-    def advance(self, stage: str, fraction: float) -> None:
-        if time.monotonic() < self._due:
-            return
-        if self._progress is None:
-            from rich.console import Console
-            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
-
-            columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
-            self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
-            self._task = self._progress.add_task(stage, total=1.001)
-            self._progress.start()
-        if error := getattr(self.best, "error", None):
-            stage = f"{stage}; the error so far is about {error:.1g}"
-        self._progress.update(self._task, description=stage, completed=min(fraction, 1))
-
-    def close(self) -> None:
-        if self._progress is not None:
-            self._progress.stop()
-
-
 def watched(work: Callable[[], Answer], show: Callable[[Answer], None], *, partial: bool = True) -> None:
     """Show the answer or, after Ctrl-C, the best one so far if the work offers `partial` ones."""
-    bar = _Bar()
+    bar = Bar()
     try:
         with watching(bar):
             answer = work()

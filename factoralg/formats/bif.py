@@ -11,10 +11,10 @@ from pathlib import Path
 
 import numpy as np
 
-from factoralg.algebra.model import Model, table_model
+from factoralg.algebra.bayesian import own_ancestor, require_bayesian
+from factoralg.algebra.model import Model, lowered, table_model
 from factoralg.algebra.scalars import to_floats
-from factoralg.errors import InvalidInput, unknown, warn
-from factoralg.formats.bayesian import own_ancestor, require_bayesian
+from factoralg.errors import InvalidInput, LossyFormatWarning, unknown, warn
 from factoralg.formats.tokens import MAX_ENTRIES, as_number, number_fault, read_text
 from factoralg.network.runs import owners_of, reduce_runs, starts_of
 from factoralg.network.shape import Shape
@@ -27,11 +27,28 @@ _ROUNDING, _MOST_ROUNDING = 0.005, 0.05
 _FLOAT_NOISE = 1e-14
 _MAX_PARENTS = 59
 
-_QUOTED, _COMMENT = r'"[^"\n]*+"', r"//[^\n]*+|/\*.*?\*/"
-_GAP = re.compile(rf"(?:[\s;]++|{_COMMENT}|property\b(?:[^;\"]++|\"[^\"]*+\"(?=\s*;)|{_QUOTED}|\")*+;)*+", re.S)
-_PIECE = re.compile(rf'((?:[^{{}};"/]++|{_QUOTED}|{_COMMENT}|/(?!\*))*+)(.?)', re.S)
+# A quotation mark within a word, as in 5", opens nothing.
+_OPENING, _INCH = r'(?:(?<![^\s,;|{(=])|(?<=variable)|(?<=property)|(?<=network))"', r'(?<=[^\s,;|{(=])"'
+_QUOTED, _COMMENT = rf'{_OPENING}[^"\n]*+"', r"//[^\n]*+|/\*.*?\*/"
+# A property's quotation may span lines, but does not run on into the next statement.
+_LONG_QUOTED = rf'{_OPENING}(?:(?!;\s*(?:[}}(]|(?:property|type|table|default)\b))[^"])*+"(?=\s*;)'
+_GAP = re.compile(rf'(?:[\s;]++|{_COMMENT}|property\b(?:[^;"]++|{_LONG_QUOTED}|{_QUOTED}|")*+;)*+', re.S)
+_PIECE = re.compile(rf'((?:[^{{}};"/]++|{_QUOTED}|{_INCH}|{_COMMENT}|/(?!\*))*+)(.?)', re.S)
 _COMMENTS = re.compile(rf"({_QUOTED})|{_COMMENT}", re.S)
-_BY_COMMAS, _BY_SPACES = re.compile(rf'(?:[^,|"]|{_QUOTED})++'), re.compile(rf'{_QUOTED}|[^\s,|"]++')
+# Between blocks, what is no block is skipped: up to the next brace, or the heading on the line that leads to one.
+_HEADING = rf"\b(?i:network|variable|probability)\b(?:[^{{}};\"\n]|{_QUOTED}|\"){{0,4000}}+\s*+\{{"
+_FREE_TEXT = re.compile(rf"(?:{_COMMENT}|(?!{_HEADING})(?:\w++|[^{{}}/]|/(?!\*)))*+", re.S)
+_INTERVAL = r"[(\[][^(),\[\]]*+,[^(),\[\]]*+[)\]]"
+# The ways in which a list may be separated, the likeliest first.
+_ITEMS = [
+    re.compile(rf"(?:{_QUOTED}|[^,|])++"),
+    re.compile(rf"(?:{_QUOTED}|[^,])++"),
+    re.compile(rf"(?:{_QUOTED}|{_INTERVAL}|[^,])++"),
+    re.compile(rf"{_QUOTED}|[^\s,|]++"),
+]
+# What pyAgrum reads as a name, and as a label.
+_WORD = r"[A-Za-z_%][\w.%-]*"
+_AGRUM_NAME, _AGRUM_LABEL = re.compile(_WORD, re.A), re.compile(rf"{_WORD}|[0-9][\w.%-]*|-[0-9]+", re.A)
 _PLAIN = re.compile(r'(?!.*(?://|/\*))[^\s,;|{}()"]+')
 # Most blocks have no comments or quotations, and are split at once.
 _PLAIN_BODY, _PLAIN_ROW = re.compile(r'[^{}"/]*+\}'), re.compile(r"[^\s;][^;]*+")
@@ -71,19 +88,29 @@ class _Reader:
             raise self.error(f"expected {what}, but found {seen!r}" if seen else f"the file ends before {what}")
         return text, end
 
+    def _heading(self, ends: str) -> tuple[str, str]:
+        """Of the next block. One that spans lines, or is misspelt, is read from where the free text began."""
+        begin = _GAP.match(self._text, self._position).end()  # type: ignore[union-attr]
+        end = _FREE_TEXT.match(self._text, begin).end()  # type: ignore[union-attr]
+        self._position = begin if self._text[end : end + 1] == "{" else end
+        return self._statement(ends, "a block such as 'variable NAME {'")
+
     def read(self) -> None:
         """Tables wait until every variable has been declared."""
-        waiting = []
-        while (statement := self._statement("{ ", "a block such as 'variable NAME {'"))[1]:
-            kind, rest = re.match(r"(?s)(\w*)\s*(.*)", statement[0]).groups()  # type: ignore[union-attr]
-            if kind.lower() == "variable" and rest:
+        waiting, inside = [], False
+        while True:
+            heading, end = self._heading("{}" if inside else "{ ")
+            kind, rest = re.match(r"(?s)(\w*)\s*(.*)", heading).groups()  # type: ignore[union-attr]
+            if not end:
+                break
+            if end == "}" or (kind.lower() == "network" and not inside):
+                inside = not inside
+            elif kind.lower() == "variable" and rest:
                 self._variable(_unquoted(rest))
             elif kind.lower() == "probability" and rest[:1] + rest[-1:] == "()":
                 waiting.append((rest[1:-1], self._start, self._body()))
-            elif kind.lower() == "network":
-                self._body()
             else:
-                raise self.error(f"a block is a network, a variable or a probability, not {statement[0][:40]!r}")
+                raise self.error(f"a block is a network, a variable or a probability, not {heading[:40]!r}")
         if not self.states and not waiting:
             raise self.error("the file declares no variable" if self._text.strip() else "the file is empty", 0)
         for heading, self._start, body in waiting:
@@ -117,9 +144,9 @@ class _Reader:
             raise self.error(f"expected the '}}' that closes {name!r}, but found {rest[:40]!r}")
 
     def _table(self, heading: str, body: list[tuple[str, int]]) -> None:
-        names = _items(heading, None)
-        if not all(name in self.states for name in names) and not {",", "|"} & set(heading):
-            names = _items(heading, 0)
+        child, _, rest = re.split(r"(\||$)", heading, maxsplit=1)
+        readings = [*_readings(heading), *([_unquoted(child), *others] for others in _readings(rest))]
+        names = next((one for one in readings if set(one) <= self.states.keys()), readings[0])
         for name in (name for name in names or [""] if name not in self.states):
             raise self.error(unknown("variable", name, self.states))
         (child, *parents), start = names, self._start
@@ -138,11 +165,15 @@ class _Reader:
         """The table, and the place in the file of each of its rows."""
         given, width, start = [self.states[name] for name in parents], len(self.states[child]), self._start
         count, rows, others = math.prod(map(len, given)), dict[int, tuple[str, int]](), None
+        single = set[int]()  # a row that is named with a * may be named again, and the later one counts
         for text, self._start in body:
             if text[0] == "(" and ")" in text:
                 labels, _, numbers = text[1:].rpartition(")")
-                if rows.setdefault(self._row(labels, parents, given), (numbers, self._start))[1] != self._start:
+                named = self._rows(labels, parents, given)
+                if len(named) == 1 and named[0] in single:
                     raise self.error(f"{child!r} has a second row for ({labels.strip()})")
+                single.update(named if len(named) == 1 else ())
+                rows.update(dict.fromkeys(named, (numbers, self._start)))
             elif text[:7].lower() == "default" and others is None:
                 others = self._numbers([(text[7:], self._start)], width, child), self._start
             elif text[:5].lower() == "table" and others is None:  # here alone the child changes slowest
@@ -164,7 +195,7 @@ class _Reader:
             raise self.error(f"{child!r} has no row for ({', '.join(first)}), and no default", start)
         return table, places
 
-    def _row(self, text: str, parents: list[str], given: list[dict[str, int]]) -> int:
+    def _rows(self, text: str, parents: list[str], given: list[dict[str, int]]) -> list[int]:
         number, labels = 0, text.split(",")
         for label, states in zip(labels, given):  # as nearly every file has it
             if (index := states.get(label.strip())) is None or len(labels) != len(given):
@@ -172,18 +203,19 @@ class _Reader:
             number = number * len(states) + index
         else:
             if given:
-                return number
-        number, labels = 0, _items(text, len(parents))
+                return [number]
+        numbers, labels = [0], _items(text, len(parents))
         if len(labels) != len(parents):
             raise self.error(f"the row names {len(labels)} states for {len(parents)} parents, or lacks its ';'")
         for label, name, states in zip(labels, parents, given):
-            if label not in states:
+            if label not in states and label != "*":
                 raise self.error(unknown("state", label, states, f" of {name!r}"))
-            number = number * len(states) + states[label]
-        return number
+            own = [states[label]] if label in states else range(len(states))
+            numbers = [number * len(states) + index for number in numbers for index in own]
+        return numbers
 
     def _numbers(self, rows: list[tuple[str, int]], width: int, child: str) -> Array:
-        words = [text.replace(",", " ").split(None, width) for text, _ in rows]
+        words = [text.replace(",", " ").replace("|", " ").split(None, width) for text, _ in rows]
         with suppress(ValueError):
             values = np.array(words, float).reshape(len(rows), width)
             whole = "".join(text for text, _ in rows)
@@ -221,12 +253,17 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
 
 
-def _items(text: str, count: int | None) -> list[str]:
-    """Separated by commas, or else by spaces if commas do not give `count` of them."""
-    items, quoted = list(filter(None, map(str.strip, _BY_COMMAS.findall(text)))), '"' in text
-    if count not in (None, len(items)) or (quoted and any(item.count('"') > 2 for item in items)):
-        items = _BY_SPACES.findall(text)
-    return list(map(_unquoted, items)) if quoted else items
+def _readings(text: str) -> list[list[str]]:
+    """The items of a list, in each way of separating them that leaves no two quotations in one."""
+    found = ([item for item in map(str.strip, way.findall(text)) if item] for way in _ITEMS)
+    sound = [items for items in found if not any(item[0] == '"' and item.count('"') > 2 for item in items)]
+    return [list(map(_unquoted, items)) for items in sound] or [[text.strip()]]
+
+
+def _items(text: str, count: int) -> list[str]:
+    """In the first way that gives so many, if any does."""
+    readings = _readings(text)
+    return next((items for items in readings if len(items) == count), readings[0])
 
 
 def read_model(path: Path, limits: Limits) -> Model:
@@ -252,15 +289,28 @@ def _spelled(values: tuple[object, ...], what: str) -> list[str]:
 
 
 def model_lines(model: Model, lost: list[str]) -> Iterator[str]:
-    require_bayesian(model)
+    require_bayesian(lowered(model))
+    factors = lowered(model).factors
+    for factor in factors:
+        if (least := factor.log_weights.min(initial=0, where=factor.log_weights > -np.inf)) < -708:
+            raise InvalidInput(
+                f"A weight of exp({least:g}) is beyond a float, so this format cannot keep it. Use .json."
+            )
     if not model.variables:
         raise InvalidInput("A .bif file needs at least one variable.")
     names = dict(zip(model.variables, _spelled(model.variables, "variables")))
     labels = {name: _spelled(states, f"states of {name!r}") for name, states in model.states.items()}
     if not all(isinstance(value, str) for value in itertools.chain(names, *model.states.values())):
         lost.append("the types of names and labels (they become text)")
-    if any(f.weights.dtype == object and f.weights.tolist() != to_floats(f.weights).tolist() for f in model.factors):
+    if any(f.weights.dtype == object and f.weights.tolist() != to_floats(f.weights).tolist() for f in factors):
         lost.append("exact numbers (they are rounded)")
+    unread = [name for name in names.values() if not _AGRUM_NAME.fullmatch(name)]
+    unread += [label for own in labels.values() for label in own if not _AGRUM_LABEL.fullmatch(label)]
+    if unread:
+        warn(
+            f"pyAgrum cannot read a .bif file with a name or label such as {unread[0]}, though factoralg can.",
+            LossyFormatWarning,
+        )
     return _lines(model, names, labels)
 
 
@@ -268,7 +318,7 @@ def _lines(model: Model, names: dict[object, str], labels: dict[object, list[str
     yield "network unknown {\n}"
     for name, states in labels.items():
         yield f"variable {names[name]} {{\n  type discrete [ {len(states)} ] {{ {', '.join(states)} }};\n}}"
-    for factor in model.factors:
+    for factor in lowered(model).factors:
         *parents, child = factor.scope
         yield f"probability ( {names[child]}{' | ' * bool(parents)}{', '.join(map(names.__getitem__, parents))} ) {{"
         rows = to_floats(factor.weights).reshape(-1, factor.shape[-1])

@@ -15,13 +15,14 @@ from factoralg.algebra.factor import stored
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
-from factoralg.formats import bif, libdai, native, qubo, uai
+from factoralg.formats import agrum, bif, dimacs, libdai, native, qubo, uai
 from factoralg.formats.tokens import OPENERS
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 
-FORMATS = "uai", "lg", "fg", "qubo", "bif", "json"
+WRITTEN = "uai", "lg", "fg", "qubo", "bif", "json"
+FORMATS = *WRITTEN, "cnf", *agrum.EXTENSIONS
 FilePath = str | os.PathLike[str]
 
 
@@ -37,7 +38,8 @@ def _format_of(path: FilePath, given: str | None) -> tuple[Path, str]:
     kind = (given or uncompressed(Path(path)).suffix[1:]).lower()
     if kind not in FORMATS:
         raise InvalidInput(
-            f"{path}: the name must end in .uai, .LG, .fg, .qubo, .bif or .json, then perhaps .gz or .xz."
+            f"{path}: the name must end in .uai, .LG, .fg, .qubo, .bif, .json, .cnf, .net, .xdsl, .bifxml, .xmlbif or "
+            ".dsl, then perhaps .gz or .xz."
         )
     return Path(path), kind
 
@@ -70,8 +72,10 @@ def read(
         model = qubo.read_model(path, limits, maximize=maximize)
     elif kind in ("uai", "lg"):
         model = uai.read_model(path, limits, log=kind == "lg")
+    elif kind in agrum.EXTENSIONS:
+        model = agrum.read_model(path, kind, limits)
     else:
-        model = {"fg": libdai, "bif": bif, "json": native}[kind].read_model(path, limits)
+        model = {"cnf": dimacs, "fg": libdai, "bif": bif, "json": native}[kind].read_model(path, limits)
     return (
         uai.read_evidence(Path(evidence), model, limits)
         if isinstance(evidence, str | os.PathLike)
@@ -92,7 +96,9 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
         ('no', 'yes')
     """
     model, (path, kind) = require_model(model), _format_of(path, format)
-    lost: list[str] = []
+    if kind not in WRITTEN:
+        raise InvalidInput(f"{path}: a .{kind} file can only be read. Write .uai, .LG, .fg, .qubo, .bif or .json.")
+    lost = ["the rules (they become tables)"] if lowered(model).rules and kind != "json" else []
     if kind == "json":
         lines: Iterable[str] = [native.model_text(model)]
     else:
@@ -152,7 +158,7 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
     network = lowered(model).network.extended(unaries)
     values = np.maximum(network.logs, uai.LOG_OF_ZERO) if kind == "lg" else _weights(model, network.logs)
     if not lowered(model).flat:
-        tables = (table for table, _ in map(stored, model.factors) if table.dtype == object)
+        tables = (table for table, _ in map(stored, lowered(model).factors) if table.dtype == object)
         if any(
             to_floats(table).ravel().tolist() != table.ravel().tolist()
             for table in tables
@@ -176,7 +182,7 @@ def _weights(model: Model, logs: Array) -> Array:
     if (flat := lowered(model).flat) and not flat[2]:
         weights[: len(flat[1])] = flat[1]
     elif not flat and lowered(model).polynomial is None:
-        given = np.concatenate([np.empty(0), *(to_floats(factor.weights).ravel() for factor in model.factors)])
+        given = np.concatenate([np.empty(0), *(to_floats(factor.weights).ravel() for factor in lowered(model).factors)])
         weights[: len(given)] = given
     return weights
 

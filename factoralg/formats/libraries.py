@@ -1,15 +1,17 @@
 """Models to and from dimod, pgmpy, pyAgrum and networkx. None of them is imported until it is needed."""
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.bayesian import require_bayesian
 from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.scalars import Scalar, to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, warn
-from factoralg.formats.bayesian import require_bayesian
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
 
 
@@ -23,7 +25,7 @@ def from_dimod(source: Any, beta: Scalar = 1) -> Model:
         {'s': -1, 't': 1}
     """
     kind = getattr(getattr(source, "vartype", None), "name", None)
-    if kind not in ("SPIN", "BINARY"):
+    if kind not in ("SPIN", "BINARY") or not (hasattr(source, "quadratic") or isinstance(source, Mapping)):
         raise InvalidInput(f"Expected a dimod BinaryQuadraticModel or BinaryPolynomial, not a {type(source).__name__}.")
     if hasattr(source, "quadratic"):
         terms = {(): source.offset, **{(name,): bias for name, bias in source.linear.items()}, **source.quadratic}
@@ -66,6 +68,10 @@ def from_pgmpy(network: Any) -> Model:
         >>> fa.marginals(fa.from_pgmpy(fa.to_pgmpy(model)))["a"]
         array([0.3, 0.7])
     """
+    if hasattr(network, "get_intra_edges"):
+        raise InvalidInput(
+            "A dynamic network has no fixed number of variables. Unroll it into a Bayesian network first."
+        )
     if hasattr(network, "get_cpds"):
         tables, names = network.get_cpds(), list(network.nodes)
         for name in set(names) - {cpd.variable for cpd in tables}:
@@ -106,9 +112,17 @@ def from_pyagrum(network: Any) -> Model:
     nodes = sorted(network.nodes())
     tables = map(network.cpt, nodes) if hasattr(network, "cpt") else map(network.factor, network.factors())
     states = {variable.name(): variable.labels() for variable in map(network.variable, nodes)}
-    # A table's array has its variables in reverse, which puts a child last.
-    factors = [Factor([one.name() for one in table.variablesSequence()][::-1], table.toarray()) for table in tables]
-    return Model(factors, states=states, variables=states)
+    return Model(map(_agrum_factor, tables), states=states, variables=states)
+
+
+def _agrum_factor(table: Any) -> Factor:
+    """A noisy-or or an aggregator computes its entries, and has no buffer for `toarray` to read. Slicing asks for each.
+
+    The array has the variables in reverse, which puts a child last.
+    """
+    names = [one.name() for one in table.variablesSequence()][::-1]
+    Limits.of().require_input(table.domainSize(), what=f"The table of {names[-1]!r}")
+    return Factor(names, table[:])
 
 
 def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
@@ -127,8 +141,8 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
     network = networks.DiscreteBayesianNetwork() if bayesian else networks.DiscreteMarkovNetwork()
     network.add_nodes_from(model.variables)
     if bayesian:
-        require_bayesian(model)
-        for factor in model.factors:
+        require_bayesian(lowered(model))
+        for factor in lowered(model).factors:
             (*parents, child), table = factor.scope, _float_weights(factor).reshape(-1, factor.shape[-1]).T
             network.add_edges_from([(parent, child) for parent in parents])
             names = {name: states[name] for name in factor.scope}
@@ -141,7 +155,7 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
         frozenset([name]): Factor([name], lowered(model).findings.get(i, [1] * len(states[name])))
         for i, name in enumerate(model.variables)
     }
-    for factor in model.factors if model.variables else ():
+    for factor in lowered(model).factors if model.variables else ():
         key = frozenset(factor.scope or model.variables[:1])
         merged[key] = merged[key] * factor if key in merged else factor
     for factor in merged.values():

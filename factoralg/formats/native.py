@@ -2,6 +2,7 @@
 
 import json
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -10,26 +11,30 @@ import numpy as np
 
 from factoralg.algebra.evidence import Likelihood
 from factoralg.algebra.factor import Factor, stored
-from factoralg.algebra.model import Model, lowered, model_of, polynomial_model
+from factoralg.algebra.lowering import Lowered
+from factoralg.algebra.model import Model, lowered, model_of, polynomial_model, with_rules
 from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.rules.definitions import AtLeast, Clause, Count, Gate, NoisyOr, Parity, Rule
 from factoralg.algebra.scalars import scalar
 from factoralg.errors import InvalidInput
 from factoralg.formats.json_values import name_from_json, name_to_json, number_from_json, number_to_json
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text, underflows
 from factoralg.runtime.limits import Limits
 
-FORMAT, VERSION = "factoralg-model", 1
+# Version 2 adds rules. A model without any is written as version 1, which every release reads.
+FORMAT, VERSION = "factoralg-model", 2
 
 
 def model_text(model: Model) -> str:
     def numbers(values: Any) -> list[Any]:
         return [number_to_json(value) for value in values]
 
+    source, model = lowered(model), model_of(lowered(model).plain)
     labelled = (lowered(model).labels.get(name) for name in model.variables)
     parts: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION,
+        "version": VERSION if source.rules else 1,
         "variables": name_to_json(model.variables),
         "states": [name_to_json(labels or count) for labels, count in zip(labelled, lowered(model).cards.tolist())],
         "evidence": [
@@ -51,10 +56,38 @@ def model_text(model: Model) -> str:
                 "scope": lowered(model).positions(f.scope),
                 "log_weights" if is_log else "weights": numbers(table.ravel().tolist()),
             }
-            for f, (table, is_log) in zip(model.factors, map(stored, model.factors))
+            for f, (table, is_log) in zip(source.plain.factors, map(stored, source.plain.factors))
+        ]
+    if source.ruled is not None:
+        parts["rules"] = [
+            _rule_to_json(rule, source) | {"place": at} for rule, at in zip(source.rules, source.ruled.places)
         ]
     lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in parts.items())
     return "{\n" + ",\n".join(lines) + "\n}"
+
+
+def _rule_to_json(rule: Rule, source: Lowered) -> dict[str, Any]:
+    scope = {"scope": source.positions(rule.scope)}
+    match rule:
+        case Parity():
+            return {"kind": "parity", **scope, "odd": rule.odd}
+        case Clause():
+            return {"kind": "clause", **scope, "labels": name_to_json(tuple(rule.literals.values()))}
+        case Count():
+            return {"kind": "count", **scope, "weights": list(map(number_to_json, rule.weights))}
+        case Gate():
+            return {"kind": "gate", **scope, "at_least": rule.at_least}
+        case NoisyOr():
+            chances = list(map(number_to_json, rule.parents.values()))
+            return {"kind": "noisy-or", **scope, "probabilities": chances, "leak": number_to_json(rule.leak)}
+    assert isinstance(rule, AtLeast)
+    terms = [[source.positions(names), number_to_json(value)] for names, value in rule.polynomial.terms.items()]
+    return {
+        "kind": "at least",
+        "spins": rule.polynomial.spins,
+        "terms": terms,
+        "threshold": number_to_json(rule.threshold),
+    }
 
 
 class _Underflow(float):
@@ -90,9 +123,9 @@ def read_model(path: Path, limits: Limits) -> Model:
 def _model(parts: Any, limits: Limits) -> Model:
     if not isinstance(parts, dict) or parts.get("format") != FORMAT:
         raise InvalidInput(f'this is not a model file: it lacks "format": "{FORMAT}"')
-    if _whole(parts["version"], "the version") != VERSION:
+    if not 1 <= _whole(parts["version"], "the version") <= VERSION:
         raise InvalidInput(
-            f"it has format version {parts['version']!r}, and this release reads {VERSION}. Upgrade factoralg"
+            f"it has format version {parts['version']!r}, and this release reads up to {VERSION}. Upgrade factoralg"
         )
     if extra := set(parts) - {
         "format",
@@ -100,6 +133,7 @@ def _model(parts: Any, limits: Limits) -> Model:
         "variables",
         "states",
         "evidence",
+        *(["rules"] if parts["version"] > 1 else []),
         "polynomial" if "polynomial" in parts else "factors",
     }:
         raise InvalidInput(f"the key {min(extra)!r} does not belong in a model file")
@@ -144,10 +178,35 @@ def _model(parts: Any, limits: Limits) -> Model:
         model = Model(factors, states=dict(zip(names, states)), variables=names)
         given = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
         model = model_of(replace(lowered(model), labels=given))  # type: ignore[arg-type]
+    if entries := _listed(parts.get("rules", [])):
+        places, count = [_whole(entry["place"], "a rule's place") for entry in entries], lowered(model).part_count
+        if sorted(set(places)) != places or not 0 <= places[0] <= places[-1] < count + len(places):
+            raise InvalidInput("the places of the rules must rise, and lie among those of all the factors")
+        model = with_rules(model, [_rule(entry, named) for entry in entries], places)
     for entry in _listed(parts.get("evidence", [])):
         weights = np.array(_weights(entry["weights"]), object)
         model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
     return model
+
+
+def _rule(entry: Any, named: Callable[[Any], tuple[Any, ...]]) -> Rule:
+    if entry["kind"] == "at least":
+        terms = [(named(scope), number_from_json(value)) for scope, value in entry["terms"]]
+        return AtLeast(Polynomial._from_pairs(terms, entry["spins"]), number_from_json(entry["threshold"]))
+    scope = named(entry["scope"])
+    match entry["kind"]:
+        case "parity":
+            return Parity(scope, entry["odd"])
+        case "clause":
+            return Clause(dict(zip(scope, map(name_from_json, _listed(entry["labels"])), strict=True)))
+        case "count":
+            return Count(scope, np.array(_weights(entry["weights"]), object))  # type: ignore[arg-type]
+        case "gate":
+            return Gate(scope[-1], scope[:-1], _whole(entry["at_least"], "at_least"))
+        case "noisy-or":
+            *chances, leak = _weights([*_listed(entry["probabilities"]), entry["leak"]])
+            return NoisyOr(scope[-1], dict(zip(scope[:-1], chances, strict=True)), leak)
+    raise InvalidInput(f"{str(entry['kind'])[:40]!r} is no kind of rule")
 
 
 def _whole(value: Any, what: str) -> int:

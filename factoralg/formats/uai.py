@@ -1,6 +1,7 @@
 """The formats of the UAI inference competitions: models, evidence and results."""
 
 import math
+import re
 from array import array
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,8 +10,8 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, table_model
-from factoralg.errors import warn
-from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
+from factoralg.errors import InvalidInput, warn
+from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, chunks, joined
 from factoralg.network.shape import Name, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -24,6 +25,10 @@ ROW_TOLERANCE = 0.02
 def read_model(path: Path, limits: Limits, *, log: bool) -> Model:
     tokens = Tokens(path, limits)
     if (header := tokens.word("the header")).upper() not in ("MARKOV", "BAYES"):
+        # A word such as CAUSAL has been taken for a comment.
+        if header.isdecimal() and (first := re.match(r"\s*([cC]\w+)", next(chunks(path)))):
+            line = first[0].count("\n") + 1
+            raise InvalidInput(f"{path}, line {line}: a UAI model starts with MARKOV or BAYES, not {first[1][:40]!r}.")
         raise tokens.error(f"a UAI model starts with MARKOV or BAYES, not {header[:40]!r}")
     count = tokens.integer("the number of variables", 0, MAX_VARIABLES)
     tokens.require(count, count)

@@ -85,12 +85,11 @@ class Cases:
         means, weights = self._sums(chances, np.arange(len(self.rows))), spread(self.counts, self.starts) * chances
         return (self.values.T @ (self.values * weights[:, None]) - means.T @ (means * self.counts[:, None])).toarray()
 
-    def score_squares(self, theta: Array) -> Array:
-        """Σ over rows of the outer product of the row's gradient of `log_conditionals`."""
+    def scores(self, theta: Array) -> Any:
+        """Each case's gradient of `log_conditionals`, times the root of its count."""
         chances = self._chances(theta)[1]
         chances[self.seen] -= 1
-        scores = self._sums(chances * spread(np.sqrt(self.counts), self.starts), self.rows).toarray()
-        return scores.T @ scores
+        return self._sums(chances * spread(np.sqrt(self.counts), self.starts), np.arange(len(self.rows)))
 
 
 def _entries(

@@ -8,7 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.rows import MISSING, Rows
+from factoralg.algebra.data.labels import with_rows
+from factoralg.algebra.data.rows import MISSING, Rows
 from factoralg.errors import InvalidInput, unknown
 from factoralg.learning.design import Design
 from factoralg.network.shape import Name, Shape
@@ -24,31 +25,30 @@ class Data:
     counts: Array
     covariates: Array | None  # [row, feature]
     soft: dict[int, Array]
+    repeats: Array  # how many of the given rows each stands for; `counts` is their weight
+    given: int
     constant: float = 0.0  # what likelihoods on variables with one state add to the log likelihood
 
     @staticmethod
-    def of(design: Design, data: Any, covariates: Mapping[Name, Any] | None) -> Data:
+    def of(design: Design, data: Any, covariates: Mapping[Name, Any] | None, weights: Any) -> Data:
         rows, core = Rows(design.blank, data), design.core
-        marks, columns = np.zeros(len(rows)), _covariates(design.names, covariates, len(rows))
+        marks, columns = np.zeros(len(rows)), _covariates(design.names, covariates, data, len(rows))
         marks[list(rows.soft)] = 1 + np.arange(len(rows.soft))
-        if not len(kept := np.flatnonzero((rows.states != MISSING).any(axis=1) | (marks > 0))):
-            raise InvalidInput("The data has no observed values.")
+        kept = np.flatnonzero(shares := row_weights(rows, data, weights))
         keys = np.ascontiguousarray(
             np.column_stack([rows.states, marks, *([] if columns is None else [columns])])[kept]
         )
-        _, firsts, counts = np.unique(keys.view(f"V{keys.strides[0]}").ravel(), return_index=True, return_counts=True)
-        kept = kept[firsts]
+        _, firsts, copies, repeats = np.unique(keys.view(f"V{keys.strides[0]}").ravel(), True, True, True)
+        counts, kept = np.bincount(copies, shares[kept]), kept[firsts]
         soft = {
             i: core.gather(None, rows.state_logs(range(row, row + 1))[0])
             for i, row in enumerate(kept.tolist())
             if marks[row]
         }
-        states, constant = (
-            rows.states[kept][:, core.variables].astype(np.int64),
-            sum(logs[-1] for logs in soft.values()),
-        )
+        constant = sum(counts[i] * logs[-1] for i, logs in soft.items())
         soft = {i: logs[: core.unary_count].copy() for i, logs in soft.items()}
-        return Data(states, counts.astype(float), None if columns is None else columns[kept], soft, constant)
+        states = rows.states[kept][:, core.variables].astype(np.int64)
+        return Data(states, counts, None if columns is None else columns[kept], soft, repeats, len(rows), constant)
 
     @cached
     def known(self) -> Array:
@@ -67,7 +67,32 @@ class Data:
         return [slice(low, low + step) for low in range(0, len(self.states), step)]
 
 
-def _covariates(names: list[Name], covariates: Mapping[Name, Any] | None, count: int) -> Array | None:
+def _row_numbers(values: Any, data: Any, count: int, what: str) -> Array:
+    column = np.atleast_1d(with_rows(values, data, what))
+    if column.shape != (count,) or column.dtype.kind not in "biuf" or not np.isfinite(column).all():
+        raise InvalidInput(f"{what[0].upper()}{what[1:]} must have one finite number for each of the {count:,} rows.")
+    return column.astype(float)
+
+
+def row_weights(rows: Rows, data: Any, weights: Any) -> Array:
+    """With 0 for a row that observes nothing."""
+    shares = np.ones(len(rows)) if weights is None else _row_numbers(weights, data, len(rows), "the weights")
+    for row in np.flatnonzero(shares < 0)[:1]:
+        raise InvalidInput(f"The weight of row {row} is negative: {shares[row]:g}.")
+    observed = rows.states.max(axis=1, initial=MISSING) != MISSING
+    observed[list(rows.soft)] = True
+    if not (shares := shares * observed).any():
+        raise InvalidInput(
+            "The data has no observed values" + (" in a row that has weight." if observed.any() else ".")
+        )
+    return shares
+
+
+def rows_note(used: int, given: int) -> list[str]:
+    return [f"Only {used:,} of the {given:,} rows could be used."] if used < given else []
+
+
+def _covariates(names: list[Name], covariates: Mapping[Name, Any] | None, data: Any, count: int) -> Array | None:
     if covariates is None:
         return None
     if not hasattr(covariates, "items"):
@@ -76,8 +101,5 @@ def _covariates(names: list[Name], covariates: Mapping[Name, Any] | None, count:
     for name, values in covariates.items():
         if name not in names:
             raise unknown("feature", name, names, " in the covariates")
-        column = np.atleast_1d(values)
-        if column.shape != (count,) or column.dtype.kind not in "biuf" or not np.isfinite(column).all():
-            raise InvalidInput(f"The covariate of {name!r} must have one finite number for each of the {count:,} rows.")
-        columns[:, names.index(name)] = column
+        columns[:, names.index(name)] = _row_numbers(values, data, count, f"the covariate of {name!r}")
     return columns

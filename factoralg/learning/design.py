@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.factor import Factor, agreeing
-from factoralg.algebra.features import as_polynomial, tables_of, tables_within
-from factoralg.algebra.model import Model, lowered, with_logs, with_network
+from factoralg.algebra.features import tables_of, tables_within
+from factoralg.algebra.model import Model, lowered, model_of, with_logs, with_network, with_rules
 from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.rules.definitions import Rule, as_polynomial
 from factoralg.errors import InvalidInput
 from factoralg.network.runs import owners_of, spread, starts_of
 from factoralg.network.shape import Name, Network, Shape
@@ -18,14 +19,23 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached, load
 
-Feature = Polynomial | Factor | Model
+Feature = Polynomial | Factor | Model | Rule
 
 
 class Design:
-    """`blank` is the model with every log weight 0. `values[feature]` and `base` are over the entries of its `core`."""
+    """`blank` is the model with every log weight 0. `values[feature]` and `base` are over the entries of its `core`.
+
+    The `rules` of the base are kept apart, unless they are `tabled`.
+    """
 
     def __init__(
-        self, features: Mapping[Name, Feature], base: Feature | None, variables: Iterable[Name] | None, limits: Limits
+        self,
+        features: Mapping[Name, Feature],
+        base: Feature | None,
+        variables: Iterable[Name] | None,
+        limits: Limits,
+        *,
+        tabled: bool,
     ) -> None:
         if not isinstance(features, Mapping) or not features:
             raise InvalidInput(
@@ -35,6 +45,9 @@ class Design:
             list(features),
             [_checked(part) for part in (*features.values(), 0 if base is None else base)],
         )
+        self.rules: tuple[Rule, ...] = ()
+        if isinstance(own_base := self.parts[-1], Model) and not tabled:
+            self.rules, self.parts[-1] = lowered(own_base).rules, model_of(lowered(own_base).plain)
         empty = Model(states=_states(self.parts), variables=variables)
         entries = sum(lowered(part).expansion[0] for part in self.parts if isinstance(part, Model))
         limits.require_input(2 * entries, len(empty.variables), "The model with its features")
@@ -58,22 +71,25 @@ class Design:
         self.base = np.bincount(self.core.entry_targets[own:], self._logs[own:], len(self.core.logs)).astype(float)
 
     @cached
-    def variances(self) -> Array:
-        """Of each feature under equal weights, if its tables were independent."""
+    def covariances(self) -> Any:
+        """Of the features under equal weights, if the tables were independent. It is sparse."""
         offsets, sparse = self.core.shape.offsets, load("scipy.sparse")
         means = sparse.csr_array((spread(1 / np.diff(offsets), offsets), (np.arange(offsets[-1]), owners_of(offsets))))
-        return np.maximum((self.values**2 @ means - (self.values @ means) ** 2).sum(axis=1), 0)
+        centres = self.values @ means
+        return (self.values * means.sum(axis=1)[None]) @ self.values.T - centres @ centres.T
 
     def model(self, theta: Array) -> Model:
         if all(isinstance(part, Polynomial) for part in self.parts):
             parts: list[Any] = self.parts
             total = sum((weight * part for weight, part in zip([*theta.tolist(), 1], parts)), Polynomial())
             return Model.from_log_potential(total, variables=self.blank.variables)
-        return with_logs(self.blank, self._logs * spread(np.append(theta, 1), self._starts))
+        return with_rules(with_logs(self.blank, self._logs * spread(np.append(theta, 1), self._starts)), self.rules)
 
 
 def _checked(part: Any) -> Polynomial | Model:
-    return Model([part]) if isinstance(part, Factor) else part if isinstance(part, Model) else as_polynomial(part)
+    return (
+        Model([part]) if isinstance(part, Factor | Rule) else part if isinstance(part, Model) else as_polynomial(part)
+    )
 
 
 def _states(parts: list[Polynomial | Model]) -> dict[Name, Any]:

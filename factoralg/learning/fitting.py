@@ -11,9 +11,17 @@ import numpy as np
 
 from factoralg.algebra.model import Model
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.scalars import to_floats
-from factoralg.errors import ConvergenceWarning, ImpossibleEvidence, InvalidInput, require_choice, require_range, warn
-from factoralg.learning.data import Data
+from factoralg.algebra.scalars import scalar, to_floats
+from factoralg.errors import (
+    ConvergenceWarning,
+    InvalidInput,
+    require_choice,
+    require_range,
+    unknown,
+    warn,
+)
+from factoralg.learning.climb import FLAT_TRUNCATED, Climb, Penalty, involved, units_of
+from factoralg.learning.data import Data, rows_note
 from factoralg.learning.design import Design, Feature
 from factoralg.learning.likelihood import LogLikelihood, PseudoLikelihood
 from factoralg.methods.protocol import resolve
@@ -21,18 +29,12 @@ from factoralg.network.shape import Name
 from factoralg.results import ESTIMATE, EXACT, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
-from factoralg.runtime.threads import load, one_blas_thread
-from factoralg.text import as_html, as_text
+from factoralg.runtime.threads import load
+from factoralg.text import as_html, as_text, note_lines
 
-_MAX_STEPS = 2000
-# The slope at which the climb ends, in about standard errors. Truncation makes a smaller one meaningless.
-_FLAT_EXACT, _FLAT_TRUNCATED = 1e-9, 1e-2
-# A fit has converged if a further step would gain less than this in the objective.
-_GAIN_EXACT, _GAIN_TRUNCATED = 1e-6, 0.05
-# One observation gives an information of about 1. Far less, or a change of the objective this small, is none.
-_NOTHING = 1e-3
 # Table entries of the pseudo-likelihood that gives the start, which need only be rough.
 _START_CELLS = 2e5
+Strengths = float | Mapping[Name, float]
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -41,6 +43,7 @@ class Fit:
 
     `log_likelihood` is the objective's total over all rows, without penalties. `exact` says whether the inference
     within was. Where no standard errors would be right, they and `covariance` are None, and `note` says why.
+    `rows_used` counts the rows that the objective could use.
 
     Examples:
         >>> import factoralg as fa
@@ -58,6 +61,7 @@ class Fit:
     converged: bool
     objective: str = "likelihood"
     note: str = ""
+    rows_used: int = 0
 
     @property
     def standard_errors(self) -> dict[Name, float] | None:
@@ -82,7 +86,7 @@ class Fit:
         errors = {name: f" ± {error:.2g}" for name, error in (self.standard_errors or {}).items()}
         lines = [(str(name), f"{value:.6g}{errors.get(name, '')}") for name, value in self.parameters.items()]
         total = f"log {'pseudo-' * (self.objective == 'pseudo')}likelihood", f"{self.log_likelihood:.10g}"
-        return title, [*lines, total, *[("note", self.note)] * bool(self.note)]
+        return title, [*lines, total, *note_lines(self.note)]
 
     def __repr__(self) -> str:
         return as_text(*self._shown())
@@ -99,8 +103,10 @@ def fit(
     base: Feature | None = None,
     covariates: Mapping[Name, Any] | None = None,
     objective: str = "likelihood",
-    l1: float = 0.0,
-    l2: float = 0.0,
+    l1: Strengths = 0.0,
+    l2: Strengths = 0.0,
+    weights: Any = None,
+    start: Mapping[Name, float] | Fit | None = None,
     tau: int | None = None,
     memory: Memory = None,
     threads: int | None = None,
@@ -109,10 +115,12 @@ def fit(
 
     A feature or `base` is a polynomial, or a factor or model that stands for its log weights. `data` is an array or a
     DataFrame with None or NaN for values missing at random, or mappings of any evidence. An array's columns follow
-    `variables`, or else the sorted names. `covariates` gives a feature one multiplier for each row.
+    `variables`, or else the sorted names. `covariates` gives a feature one multiplier for each row, and a row
+    counts as many times as `weights` says. `base` may have rules.
 
-    The `objective`, "likelihood" or "pseudo", is summed over the rows, less l1 · Σ|θ| and l2 · Σθ² / 2. With `tau`,
-    inference is truncated at that width.
+    The `objective`, "likelihood" or "pseudo", is summed over the rows, less l1 · Σ|θ| and l2 · Σθ² / 2. Either may be a
+    mapping, which leaves free the features that it does not name. `start` has weights to climb from, or is an earlier
+    fit. With `tau`, inference is truncated at that width.
 
     Examples:
         >>> import factoralg as fa
@@ -121,37 +129,78 @@ def fit(
         >>> round(found.parameters["field"], 3)
         1.099
     """
-    require_range("l1", l1, 0)
-    require_range("l2", l2, 0)
     require_choice("objective", objective, ("likelihood", "pseudo"))
     method, limits = resolve(tau, None, None), Limits.of(memory, threads)
-    design = Design(features, base, variables, limits)
-    rows = Data.of(design, data, covariates)
-    if not (l1 or l2 or covariates is not None) and all(isinstance(part, Polynomial) for part in design.parts[:-1]):
-        _require_independent(design.names, design.parts[:-1])
+    design = Design(features, base, variables, limits, tabled=objective == "pseudo")
+    penalty = Penalty(_strengths("l1", l1, design.names), _strengths("l2", l2, design.names))
+    given = _by_feature("start", start.parameters if isinstance(start, Fit) else start, design.names)
+    rows, free = Data.of(design, data, covariates, weights), np.flatnonzero(penalty.l1 + penalty.l2 == 0)
+    if len(free) and covariates is None and all(isinstance(design.parts[k], Polynomial) for k in free):
+        _require_independent([design.names[k] for k in free], [design.parts[k] for k in free])
     # Off centre and unequal, so that hidden variables do not start on a saddle.
-    origin = 0.1 + 0.05 * np.sin(np.arange(len(design.names)))
-    if objective == "pseudo":
-        if rows.soft:
-            raise InvalidInput(
-                "The pseudo-likelihood cannot use sets of states or likelihoods. Use objective='likelihood'."
-            )
-        climb = _Climb(design, rows, PseudoLikelihood(design, rows, limits), l1, l2)
-    else:
-        climb = _Climb(design, rows, LogLikelihood(design, rows, method, limits), l1, l2)
-        rough = _Climb(design, rows, PseudoLikelihood(design, rows, limits, _START_CELLS), 0.0, 1.0, origin)
-        origin = rough.run(origin / rough.units, _FLAT_TRUNCATED)[0] * rough.units
-    theta, value, found, converged = climb.finish(origin / climb.units)
+    units = units_of(design, rows)
+    origin = (0.1 + 0.05 * np.sin(np.arange(len(design.names)))) / units
+    with limits.shown() as limits:
+        total = _pseudo(design, rows, limits) if objective == "pseudo" else LogLikelihood(design, rows, method, limits)
+        if objective != "pseudo" and len(given) < len(origin):
+            rough = PseudoLikelihood(design, rows, limits, _START_CELLS)
+            origin = Climb(design, rows, rough, Penalty(0 * units, units**2, origin), limits).run(
+                origin, FLAT_TRUNCATED
+            )[0]
+        origin[list(given)] = list(given.values())
+        theta, value, covariance, converged = Climb(design, rows, total, penalty, limits).finish(origin)
     if not converged:
         warn("The fit did not converge. With tau=, a larger one may help.", ConvergenceWarning)
-    covariance, note = (None, f"There are no standard errors: {found}.") if isinstance(found, str) else (found, "")
-    exact, parameters = climb.objective.exact, dict(zip(design.names, theta.tolist()))
-    total = labelled(value, EXACT if exact else ESTIMATE, climb.objective.error)
-    return Fit(parameters, covariance, total, design.model(theta), exact, converged, objective, note)
+    notes = [f"There are no standard errors: {covariance}."] if isinstance(covariance, str) else []
+    return Fit(
+        dict(zip(design.names, theta.tolist())),
+        None if isinstance(covariance, str) else covariance,
+        labelled(value, EXACT if total.exact else ESTIMATE, total.error),
+        design.model(theta),
+        total.exact,
+        converged,
+        objective,
+        " ".join([*notes, *rows_note(total.rows_used, rows.given)]),
+        total.rows_used,
+    )
 
 
-def _involved(names: list[Name], direction: Array) -> str:
-    return ", ".join(repr(name) for name, part in zip(names, direction) if abs(part) > 0.05 * np.abs(direction).max())
+def _pseudo(design: Design, rows: Data, limits: Limits) -> PseudoLikelihood:
+    if rows.soft:
+        raise InvalidInput(
+            "The pseudo-likelihood cannot use sets of states or likelihoods. Use objective='likelihood'."
+        )
+    if not (found := PseudoLikelihood(design, rows, limits)).rows_used:
+        raise InvalidInput(
+            f"The pseudo-likelihood can use none of the {rows.given:,} rows: in none is a variable observed together "
+            "with all its neighbours. Use objective='likelihood', or fewer features."
+        )
+    return found
+
+
+def _by_feature(what: str, values: Any, names: list[Name]) -> dict[int, float]:
+    """By the feature's number."""
+    if values is None:
+        return {}
+    if not hasattr(values, "items"):
+        raise InvalidInput(f"{what} must map features' names to numbers, not {values!r}.")
+    numbers, found = {name: k for k, name in enumerate(names)}, {}
+    for name, value in values.items():
+        if name not in numbers:
+            raise unknown("feature", name, names, f" in {what}")
+        found[numbers[name]] = float(to_floats(scalar(value, f"{what} of {name!r}")))
+    return found
+
+
+def _strengths(what: str, given: Strengths, names: list[Name]) -> Array:
+    if not hasattr(given, "items"):
+        require_range(what, given, 0)
+        return np.full(len(names), given, float)
+    strengths = np.zeros(len(names))
+    for k, strength in _by_feature(what, given, names).items():
+        require_range(f"{what} of {names[k]!r}", strength, 0)
+        strengths[k] = strength
+    return strengths
 
 
 def _require_independent(names: list[Name], polynomials: list[Any]) -> None:
@@ -171,96 +220,6 @@ def _require_independent(names: list[Name], polynomials: list[Any]) -> None:
     sizes, directions = np.linalg.eigh(gram / norms / norms[:, None])
     if sizes[0] < 1e-12:
         raise InvalidInput(
-            f"No single maximum exists: a combination of {_involved(names, directions[:, 0])} is constant. "
+            f"No single maximum exists: a combination of {involved(names, directions[:, 0])} is constant. "
             "Drop one of them, or pass l2=."
         )
-
-
-class _Climb:
-    """A parameter times its `units` changes no log weight by more than about 1. The ridge pulls toward `origin`."""
-
-    def __init__(
-        self, design: Design, data: Data, objective: Any, l1: float, l2: float, origin: Array | None = None
-    ) -> None:
-        self.objective, self._names, self._l1 = objective, design.names, l1
-        squares = np.ones((len(data.counts), 1)) if data.covariates is None else data.covariates**2
-        units = (
-            abs(design.values[:, :-1]).max(axis=1).toarray().ravel() if len(design.base) > 1 else 0 * design.variances
-        )
-        self.units = np.where(units * squares.max(axis=0) > 0, units * np.sqrt(squares.max(axis=0)), 1.0)
-        self._ridge: Any = l2 if origin is None else l2 * self.units**2
-        self._origin = 0.0 if origin is None else origin / self.units
-        # The optimiser works in about standard errors.
-        self._scales = np.sqrt(np.maximum(design.variances * (data.counts @ squares), self.units**2 / 4) + self._ridge)
-
-    def _at(self, theta: Array) -> tuple[float, Array]:
-        value, gradient = self.objective(theta)
-        if not math.isfinite(value):
-            raise ImpossibleEvidence("A row of the data is impossible: its evidence allows no state that base= allows.")
-        pull = self._ridge * (theta - self._origin)
-        return value - pull @ (theta - self._origin) / 2, gradient - pull
-
-    def run(self, start: Array, flat: float) -> tuple[Array, float, Array]:
-        """The weights, the penalised objective and its slope. With l1, a weight is a difference of two parts."""
-        signs = np.array([[1.0], [-1.0]] if self._l1 else [[1.0]]) / self._scales
-
-        def loss(point: Array) -> tuple[float, Array]:
-            parts = signs * point.reshape(signs.shape)
-            value, gradient = self._at(parts.sum(axis=0))
-            return self._l1 * np.abs(parts).sum() - value, (self._l1 * np.abs(signs) - signs * gradient).ravel()
-
-        point, bounds = (start / signs).ravel(), [(0, None)] * signs.size if self._l1 else None
-        options = {
-            "gtol": flat,
-            "ftol": 1e-15,
-            "maxiter": _MAX_STEPS,
-            "maxcor": 30,
-            "maxls": 20 if self.objective.exact else 5,
-        }
-        with one_blas_thread():
-            found = load("scipy.optimize").minimize(
-                loss,
-                np.maximum(point, 0) if bounds else point,
-                jac=True,
-                method="L-BFGS-B",
-                bounds=bounds,
-                options=options,
-            )
-        slope = np.where((found.x > 0) | (found.jac < 0), -found.jac, 0) if bounds else -found.jac * self._scales
-        return (signs * found.x.reshape(signs.shape)).sum(axis=0) + 0.0, -float(found.fun), slope
-
-    def finish(self, start: Array) -> tuple[Array, float, Array | str, bool]:
-        """The weights, the plain objective, the covariance or why there is none, and whether it converged."""
-        exact = self.objective.exact
-        theta, value, slope = self.run(start, _FLAT_EXACT if exact else _FLAT_TRUNCATED)
-        covariance: Array | str = "the l1 penalty chose the features from the same data. Fit those again without it"
-        if self._l1:
-            gain = slope @ slope / 2
-        else:
-            information = self.objective.information(theta, self.units) + self._ridge * np.eye(len(theta))
-            sizes, directions = np.linalg.eigh(information / np.outer(self.units, self.units))
-            if not self._ridge:
-                self._require_maximum(theta, value, directions[:, np.abs(sizes) < _NOTHING + 1e-10 * sizes[-1]])
-            inverse = (directions / np.maximum(np.abs(sizes), 1e-300)) @ directions.T / np.outer(self.units, self.units)
-            gain = slope @ inverse @ slope / 2 if sizes[0] > 0 else math.inf
-            if gain < 1:  # a last step of Newton's
-                theta, value = theta + inverse @ slope, value + gain
-            covariance = self.objective.covariance(theta, inverse) if sizes[0] > 0 else "the fit ended at no maximum"
-        value += self._l1 * np.abs(theta).sum() + self._ridge * theta @ theta / 2
-        return theta, value, covariance, bool(gain < (_GAIN_EXACT if exact else _GAIN_TRUNCATED))
-
-    def _require_maximum(self, theta: Array, value: float, flat: Array) -> None:
-        """`flat` has the directions about which there is next to no information."""
-        if not flat.size:
-            return
-        # Toward a maximum at infinity, the climb has gone far in such a direction.
-        gone, advice = flat @ (flat.T @ (theta * self.units)), "Add data, drop a feature, or pass l2= or l1=."
-        if self._at(theta - gone / self.units)[0] > value - _NOTHING:
-            raise InvalidInput(
-                f"No single maximum exists: the data says nothing about {_involved(self._names, flat[:, 0])}. {advice}"
-            )
-        if self._at(theta + gone / self.units)[0] > value - _NOTHING:
-            raise InvalidInput(
-                "No maximum of the likelihood exists: it keeps rising as the weights of "
-                f"{_involved(self._names, gone)} grow without bound, as the data never shows some pattern. {advice}"
-            )

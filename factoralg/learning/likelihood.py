@@ -7,12 +7,13 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, table_model
-from factoralg.algebra.rows import MISSING
+from factoralg.algebra.data.rows import MISSING
+from factoralg.algebra.model import Model, lowered, table_model, with_logs, with_rules
 from factoralg.learning.cases import Cases
 from factoralg.learning.data import Data
 from factoralg.learning.design import Design
 from factoralg.methods.protocol import pinned, plainly_exact
+from factoralg.methods.rules.expansion import expanded
 from factoralg.methods.truncated.nearby import Nearby
 from factoralg.network.core import clamped
 from factoralg.network.runs import expected, ranges, reduce_runs
@@ -38,27 +39,44 @@ class PseudoLikelihood:
     exact, error = True, 0.0
 
     def __init__(self, design: Design, data: Data, limits: Limits, most_cells: float = math.inf) -> None:
-        shape, self._rows = design.core.shape, float(data.counts.sum())
+        shape = design.core.shape
         usable, (starts, slots) = np.zeros(data.states.shape, bool), shape.slots_by_variable
         for rows in data.chunks(shape):
             usable[rows] = ~reduce_runs(np.logical_or, data.holes(shape, rows)[:, shape.slot_factors[slots]], starts)
         usable[int(min(max(most_cells / (len(slots) + 1), 1), len(usable))) :] = False
         found, variables = np.nonzero(usable)
         self.cases = Cases(design, data, found, variables, np.arange(len(found)), limits)
+        self._shape, self._data, self._variables = shape, data, variables
+        self.rows_used = int(data.repeats[usable.any(axis=1)].sum())
 
     def __call__(self, theta: Array) -> tuple[float, Array]:
         return self.cases.log_conditionals(theta)
 
-    def information(self, theta: Array, units: Array) -> Array:
-        return self.cases.curvature(theta)
+    def information(self, theta: Array, moves: Array) -> Array:
+        """About steps along the columns of `moves`."""
+        return moves.T @ self.cases.curvature(theta) @ moves
 
     def covariance(self, theta: Array, inverse: Array) -> Array | str:
-        """The conditionals of one row depend on each other, so the inverse information alone would be wrong."""
-        if self._rows < (needed := max(_LEAST_ROWS, len(theta) + 1)):
+        """The conditionals of one row depend on each other, so the inverse information alone would be wrong.
+
+        With few rows, it rests on this: the scores of two variables that share no factor are uncorrelated.
+        """
+        sparse, scores, rows = load("scipy.sparse"), self.cases.scores(theta), self.cases.rows
+        if self.rows_used >= max(_LEAST_ROWS, len(theta) + 1):
+            sums = (sparse.csr_array((np.ones(len(rows)), (rows, np.arange(len(rows))))) @ scores).toarray()
+            return inverse @ sums.T @ sums @ inverse
+        numbers = np.full(self._data.states.shape, -1)
+        numbers[rows, self._variables] = np.arange(len(rows))
+        near = _joined(self._shape, rows, self._variables, numbers) + sparse.identity(len(rows))
+        squares = (scores.T @ near @ scores).toarray()
+        # Each weight must be seen in many neighbourhoods that do not touch.
+        apart = (scores != 0).T @ (1 / np.diff(near.tocsr().indptr))
+        if apart.min() < _LEAST_ROWS or np.linalg.eigvalsh(squares)[0] <= 0:
             return (
-                f"those of the pseudo-likelihood come from the scatter of independent rows, and need {needed:,} of them"
+                "those of the pseudo-likelihood come from the scatter of independent rows, or of distant parts of one, "
+                f"and need {max(_LEAST_ROWS, len(theta) + 1):,} of them"
             )
-        return inverse @ self.cases.score_squares(theta) @ inverse
+        return inverse @ squares @ inverse
 
 
 class LogLikelihood:
@@ -66,18 +84,32 @@ class LogLikelihood:
 
     def __init__(self, design: Design, data: Data, method: Any, limits: Limits) -> None:
         self._design, self._data, self._method, self._limits, self.error = design, data, method, limits, 0.0
-        planned, shape = pinned(method, design.blank, limits), design.core.shape
-        self._runner = planned.runner(design.blank, limits, 100) if plainly_exact(planned) else None
+        shape, self.rows_used = design.core.shape, int(data.repeats.sum())
+        # Inference runs on the core's own layout, with the rules written out after it.
+        names = [design.blank.variables[v] for v in design.core.variables.tolist()]
+        ruled = with_rules(
+            table_model(shape, np.zeros(len(design.base)), True, names, lowered(design.blank).labels), design.rules
+        )
+        self._whole = expanded(ruled, limits)
+        planned, self._chains = (
+            pinned(method, self._whole, limits),
+            lowered(self._whole).network.logs[len(design.base) :],
+        )
+        self._runner = planned.runner(self._whole, limits, 100) if plainly_exact(planned) else None
         self.exact, self._plans = self._runner is not None, list[Nearby]()
 
         rows, variables, labels = _gaps(shape, data)
         wide = np.zeros(len(data.states), bool)
         wide[rows[np.bincount(labels, np.log2(shape.cards[variables]))[labels] > _LISTED_BITS]] = True
         wide[list(data.soft)] = True
+        wide[rows[np.isin(variables, [v for rule in lowered(ruled).accumulators for v in rule.scope])]] = True
         listed = ~wide[rows]
         labels = np.unique(labels[listed], return_inverse=True)[1]
         self._cases = Cases(design, data, rows[listed], variables[listed], labels, limits)
         self._totals, self._constant = np.zeros(len(design.names)), data.constant
+        self._constant += sum(
+            data.counts[~wide] @ rule.log_weights(data.known[~wide]) for rule in lowered(ruled).accumulators
+        )
         for part in data.chunks(shape):
             self._add_whole_tables(part, data.counts[part] * ~wide[part])
 
@@ -107,11 +139,13 @@ class LogLikelihood:
         (listed, slope), (inferred, [gradient]) = self._cases.log_totals(theta), self._inferred(theta[None])
         return float(theta @ self._totals + self._constant + listed + inferred), self._totals + slope + gradient
 
-    def information(self, theta: Array, units: Array) -> Array:
-        moves = np.diag(_STEP / units)
-        above, below = np.split(self._inferred(np.vstack([theta, theta + moves, theta - moves]))[1][1:], 2)
-        differences = (below - above) * units[:, None] / (2 * _STEP)
-        return (differences + differences.T) / 2 - self._cases.curvature(theta)
+    def information(self, theta: Array, moves: Array) -> Array:
+        """By differences, which under `tau=` are on one side only, as they are far finer than its error."""
+        ahead = theta + _STEP * moves.T
+        slopes = self._inferred(np.vstack([theta, ahead, *([2 * theta - ahead] if self.exact else [])]))[1] @ moves
+        above, below = slopes[1 : 1 + len(theta)], slopes[1 + len(theta) :] if self.exact else slopes[:1]
+        differences = (below - above) / (_STEP * (1 + self.exact))
+        return (differences + differences.T) / 2 - moves.T @ self._cases.curvature(theta) @ moves
 
     def covariance(self, theta: Array, inverse: Array) -> Array | str:
         return inverse
@@ -129,30 +163,49 @@ class LogLikelihood:
             self._plans[_KEPT_PLANS - 1 :] = [found]
         return found
 
+    def _solved(self, logs: Array) -> tuple[Array, Array, float]:
+        """For rows of logs: log Z, the beliefs, and the error of the first log Z."""
+        core, size = lowered(self._whole).core, logs.shape[1]
+        if self._runner is not None and not len(self._chains):
+            log_zs, beliefs = self._runner.many_beliefs(logs, core.shape.count)
+            return log_zs, beliefs, 0.0
+        logs = np.hstack([logs, np.tile(self._chains, (len(logs), 1))])
+        if self._runner is None:
+            model = with_logs(self._whole, logs[0].copy())
+            log_zs, beliefs, error = self._planned_for(model)(model, logs)
+            return log_zs, beliefs[:, :size], error
+        log_zs, beliefs = self._runner.many_beliefs(np.array([core.gather(row) for row in logs]), core.shape.count)
+        return log_zs, np.pad(beliefs, ((0, 0), (0, 1)))[:, core.entry_targets[:size]], 0.0
+
     def _inferred(self, thetas: Array) -> tuple[float, Array]:
         """The value at the first row of `thetas`, and the gradient at each. The others must be near the first."""
-        design, shape = self._design, self._design.core.shape
-        value, gradients, self.error = 0.0, np.zeros(thetas.shape), 0.0
-        room = max(2, min(self._limits.memory // 64, 1 << 21) // len(design.base))
+        design, value, gradients, self.error = self._design, 0.0, np.zeros(thetas.shape), 0.0
+        room = max(2, min(self._limits.memory // 64, 1 << 21) // (len(design.base) + len(self._chains)))
         for some in np.array_split(np.arange(len(thetas)), 1 + (len(thetas) - 1) // room):
             step = room // len(some) if self.exact else 1
             for part in (slice(low, low + step) for low in range(0, len(self._jobs), step)):
-                self._limits.report("Fitting", part.start / len(self._jobs))
+                self._limits.check()
                 scales, weights = self._scales[part, None], self._weights[part]
                 logs = (scales * thetas[some]).reshape(-1, thetas.shape[1]) @ design.values + design.base
                 logs[:, : design.core.unary_count] += np.repeat(
                     [*map(self._evidence, self._jobs[part].tolist())], len(some), 0
                 )
-                if self._runner is not None:
-                    log_zs, beliefs = self._runner.many_beliefs(np.ascontiguousarray(logs), shape.count)
-                else:
-                    model = table_model(shape, logs[0].copy(), True)
-                    log_zs, beliefs, error = self._planned_for(model)(model, logs)
-                    self.error += abs(weights[0]) * error
-                value += weights @ log_zs[:: len(some)] if some[0] == 0 else 0.0
+                log_zs, beliefs, error = self._solved(np.ascontiguousarray(logs))
+                self.error += abs(weights[0]) * error
+                value += float(weights @ log_zs[:: len(some)]) if some[0] == 0 else 0.0
                 means = (beliefs @ design.values.T).reshape(len(weights), len(some), -1)
                 gradients[some] += np.tensordot(weights, scales * means, 1)
         return value, gradients
+
+
+def _joined(shape: Shape, rows: Array, variables: Array, numbers: Array) -> Any:
+    """Which of these variables of these rows are neighbours. `numbers[row, variable]` has their places, or -1."""
+    graph = Graph.of(shape)
+    degrees = np.diff(graph.starts)[variables]
+    tails = np.repeat(np.arange(len(rows)), degrees)
+    heads = numbers[rows[tails], graph.neighbours[ranges(graph.starts[variables], degrees)]]
+    ends = tuple(end[heads >= 0].astype(np.int32) for end in (tails, heads))
+    return load("scipy.sparse").csr_array((np.ones(len(ends[0])), ends), (len(rows),) * 2)
 
 
 def _gaps(shape: Shape, data: Data) -> tuple[Array, Array, Array]:
@@ -160,12 +213,9 @@ def _gaps(shape: Shape, data: Data) -> tuple[Array, Array, Array]:
     rows, variables = np.nonzero(data.states == MISSING)
     if not len(rows):
         return rows, variables, rows
-    graph, numbers = Graph.of(shape), np.full(data.states.shape, -1)
-    numbers[rows, variables], degrees = np.arange(len(rows)), np.diff(graph.starts)[variables]
-    tails = np.repeat(np.arange(len(rows)), degrees)
-    heads = numbers[rows[tails], graph.neighbours[ranges(graph.starts[variables], degrees)]]
-    ends = tuple(end[heads >= 0].astype(np.int32) for end in (tails, heads))
-    links = load("scipy.sparse").csr_array((np.ones(len(ends[0])), ends), (len(rows),) * 2)
+    numbers = np.full(data.states.shape, -1)
+    numbers[rows, variables] = np.arange(len(rows))
+    links = _joined(shape, rows, variables, numbers)
     labels = load("scipy.sparse.csgraph").connected_components(links, directed=False)[1].astype(np.int64)
     order = np.argsort(labels, kind="stable")
     return rows[order], variables[order], labels[order]

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from factoralg.algebra.features import AtLeast
 from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_range, warn
 from factoralg.methods.anytime.method import Anytime
 from factoralg.methods.exact.junction_tree import Exact
@@ -49,6 +49,10 @@ class Method(Protocol):
     def needs_tables(self) -> bool:
         """False for a method that takes a polynomial whose tables would not fit."""
 
+    @property
+    def needs_chains(self) -> bool:
+        """False for a method that takes rules as whole tables."""
+
     def pinned(self, model: Model, limits: Limits) -> Method:
         """The method with its planning done, for use on many models of this shape. It is `Exact` if the answer is."""
 
@@ -88,9 +92,8 @@ def verb(method: Any, name: str) -> Callable[..., Any]:
     return getattr(method, name)
 
 
-def inferred(method: Any, model: Model, limits: Limits) -> Inference:
-    """The method's answer, with a warning if it did not converge."""
-    result = verb(method, "infer")(model, limits)
+def warned(result: Inference) -> Inference:
+    """The same, after a warning if it did not converge."""
     if not result.converged:
         message = f"{type(result.method).__name__} did not converge in {result.iterations:,} iterations."
         warn(f"{message} Its marginals may be far off.", ConvergenceWarning)

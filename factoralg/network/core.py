@@ -41,6 +41,11 @@ class Core(Network):
         """The number of states, which is also the number of entries in the unary factors."""
         return int(self.shape.state_starts[-1])
 
+    @cached
+    def shown(self) -> Array:
+        """For each state, whether it is of one of the model's own variables and not of a rule's helper."""
+        return (self.variables < (self.rules.shown if self.rules else len(self.source.cards))).repeat(self.shape.cards)
+
     @property
     def links(self) -> int:
         """Every entry, counted once for each of its variables. The iterative methods' memory grows with this."""
@@ -129,7 +134,7 @@ def reduce(network: Network, state_logs: Array | None = None) -> Core:
     left = source.keeping(free[source.members])
     left = Shape(counts[free], left.starts, (np.cumsum(free) - 1)[left.members])
     wide, single = np.flatnonzero(left.arities > 1), left.arities == 1
-    shape = left.select(wide).with_unaries_first().extended(Shape.of(left.cards, [()]))
+    shape = left.select(wide).with_unaries_first().extended(Shape.of(left.cards, [()])).ranked_as(source, free)
     constant = shape.offsets[-2]
 
     firsts = np.full(left.count, constant)
@@ -139,7 +144,10 @@ def reduce(network: Network, state_logs: Array | None = None) -> Core:
     varying = alive & spread(free, source.state_starts)
     state_targets = np.where(varying, np.cumsum(varying) - 1, np.where(alive, constant, -1))
 
-    core = Core(shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, *entries, state_targets)
+    rules = None if isinstance(network, Core) else network.rules  # they are in the numbers of a model's own network
+    core = Core(
+        shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, *entries, state_targets, rules=rules
+    )
     core.logs[:] = (core.weigh if network.is_extreme else core.gather)(network.logs, state_logs)
     if core.logs[-1] == -np.inf:
         raise ImpossibleEvidence

@@ -55,6 +55,10 @@ class Claim:
     def doubted(self, error: float) -> Claim:
         return replace(self, error=max(self.error, error))
 
+    def about(self, wanted: Array) -> Claim:
+        """With 0 for the values that are not wanted."""
+        return Claim(self.values * wanted, self.error, None if self.noise is None else self.noise * wanted)
+
     def gap(self, other: Claim) -> float:
         return float(np.abs(self.values - other.values).max(initial=0))
 

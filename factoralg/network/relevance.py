@@ -3,7 +3,7 @@
 import numpy as np
 
 from factoralg.network.runs import reduce_runs
-from factoralg.network.shape import Network
+from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array, kernel
 
 # A table is dropped only if it sums to 1 this nearly.
@@ -24,17 +24,18 @@ def conditional_slots(network: Network) -> Array:
     return found
 
 
-def needed(network: Network, conditionals: Array, state_logs: Array, targets: Array | None) -> tuple[Array, Array]:
+def needed(
+    shape: Shape, has_zeros: Array, conditionals: Array, state_logs: Array, targets: Array | None
+) -> tuple[Array, Array]:
     """Marks on the factors and variables that Z depends on or, with `targets`, those variables' distribution.
 
     A part that evidence separates from the targets stays if it has zeros, as it may make the evidence impossible.
     """
-    shape = network.shape
     states = reduce_runs(np.add, (state_logs > -np.inf).astype(np.int64), shape.state_starts)
     held = reduce_runs(np.logical_or, state_logs != 0, shape.state_starts)
     wanted = np.zeros(len(held), bool)
     wanted[[] if targets is None else targets] = True
-    seeds = network.has_zeros | (targets is None)
+    seeds = has_zeros | (targets is None)
     seeds[shape.slot_factors[wanted[shape.members]]] = True
     layout = shape.starts, shape.members, shape.slot_factors, *shape.slots_by_variable
     factors, summed = _needed.sized(20 * len(shape.members))(layout, conditionals, held | wanted, states > 1, seeds)

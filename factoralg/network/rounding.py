@@ -21,13 +21,16 @@ def weight_tolerance(core: Network, state: Array) -> float:
     return float(min(2 * rounding_margin(core), 1e-12 * (own + core.shape.count))) if own < np.inf else 0.0
 
 
-def rounding_doubt(source: Network, core: Core, beliefs: Array) -> float:
-    """How far a marginal may be off where likely states cannot avoid an enormous log weight of the source."""
+def rounding_doubt(source: Network, core: Core, beliefs: Array, log_z: float) -> float:
+    """How far a marginal may be off where likely states cannot avoid an enormous log weight of the source.
+
+    Beliefs that have lost their digits may each put that weight in another table, but log Z still shows it.
+    """
     if not source.is_extreme:
         return 0.0
-    return 4e-16 * expected(
-        core.entry_marginals(beliefs), spread(core.tops(source.logs), core.source.offsets) - source.logs
-    )
+    tops = core.tops(source.logs)
+    believed = expected(core.entry_marginals(beliefs), spread(tops, core.source.offsets) - source.logs)
+    return 4e-16 * max(believed, math.fsum(tops) - log_z - 1e-14 * float(np.abs(tops).sum()))
 
 
 def rounding_margin(core: Network) -> float:

@@ -3,12 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Any
 
 import numpy as np
 
+from factoralg.network.rules import Rules
 from factoralg.network.runs import owners_of, ranges, reduce_runs, starts_of
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
@@ -29,6 +30,9 @@ class Shape:
     cards: Array
     starts: Array
     members: Array
+    ranks: Array | None = field(
+        default=None, kw_only=True
+    )  # each variable's place in an order that is known to be good
 
     @staticmethod
     def of(cards: Array | Sequence[int], scopes: Iterable[Sequence[int]]) -> Shape:
@@ -133,11 +137,15 @@ class Shape:
 
     def extended(self, other: Shape) -> Shape:
         starts = np.concatenate([self.starts, other.starts[1:] + self.starts[-1]])
-        return Shape(self.cards, starts, np.concatenate([self.members, other.members]))
+        return Shape(self.cards, starts, np.concatenate([self.members, other.members]), ranks=self.ranks)
 
     def with_unaries_first(self) -> Shape:
         count = len(self.cards)
         return Shape(self.cards, np.arange(count + 1), np.arange(count)).extended(self)
+
+    def ranked_as(self, other: Shape, variables: Array) -> Shape:
+        """With the good order of a shape in which our variables have these numbers, if it has one."""
+        return self if other.ranks is None else replace(self, ranks=other.ranks[variables])
 
     def same_as(self, other: Shape) -> bool:
         pairs = (self.cards, other.cards), (self.starts, other.starts), (self.members, other.members)
@@ -150,6 +158,7 @@ class Network:
 
     shape: Shape
     logs: Array
+    rules: Rules | None = field(default=None, kw_only=True)
 
     @cached
     def is_extreme(self) -> bool:

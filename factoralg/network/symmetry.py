@@ -14,7 +14,7 @@ _ROUNDING = 1e-13
 def _generators(core: Core) -> list[tuple[Array, Array]]:
     """Of a rotation and a reflection of the states, those that hold: the image of each state, and of every entry."""
     shape, count = core.shape, int(core.shape.cards.max(initial=0))
-    if not count or shape.cards.min() < count:
+    if not count or shape.cards.min() < count or core.rules is not None:
         return []
     (slots, entries, states), logs, found = shape.incidence, _without_fields(core), []
     for image in [np.roll(np.arange(count), 1), np.arange(count)[::-1]][: count - 1]:

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from factoralg.network.rules import without_helpers
 from factoralg.network.shape import Name
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.frontier import Sweep
@@ -52,7 +53,7 @@ class TrainPlan(Plan):
 
     @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]
-        return tuple(self.names[v] for v in self.sweep.order.tolist())
+        return without_helpers(self.names[v] for v in self.sweep.order.tolist())
 
     @cached
     def steps(self) -> tuple[Step, ...]:  # type: ignore[override]

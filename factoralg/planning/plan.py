@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.network.rules import without_helpers
 from factoralg.network.shape import Name
 from factoralg.planning.junction import JunctionTree
 from factoralg.planning.schedule import Program
@@ -148,7 +149,7 @@ class ContractionPlan(Plan):
 
     @cached
     def order(self) -> Scope:  # type: ignore[override]
-        return self._named(self.strategy.elimination.order)
+        return without_helpers(self._named(self.strategy.elimination.order))
 
     @cached
     def junction_tree(self) -> JunctionTree:

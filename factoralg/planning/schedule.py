@@ -2,7 +2,10 @@
 
 from __future__ import annotations
 
+from bisect import bisect_left, bisect_right
+from collections.abc import Iterator
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 
@@ -17,6 +20,8 @@ DOWN, STEP, FIRST, SECOND, OUT, FIRST_GRADIENT, SECOND_GRADIENT = range(7)
 WAYS = np.array(
     [(FIRST, SECOND, OUT, 1, 2, 3), (OUT, SECOND, FIRST_GRADIENT, 3, 2, 1), (OUT, FIRST, SECOND_GRADIENT, 3, 1, 2)]
 )
+# Nanoseconds of a stretch, and the least that an operation counts for.
+_SPAN_COST, _OPERATION_COST = 1e7, 5e3
 
 
 @dataclass(frozen=True, eq=False)
@@ -56,6 +61,20 @@ class Program:
     def costs(self) -> Array:
         """Predicted nanoseconds for each operation."""
         return self.tree.costs[self.operations[:, STEP]] * (1 + self.operations[:, DOWN]) / 3
+
+    @cached
+    def progress(self) -> Array:
+        """The share of the whole that is done after each operation."""
+        return np.cumsum(self.costs) / self.costs.sum()
+
+    @cached
+    def _pauses(self) -> list[int]:
+        ticks = np.cumsum(self.costs + _OPERATION_COST) // _SPAN_COST
+        return (np.flatnonzero(ticks[1:] != ticks[:-1]) + 1).tolist()
+
+    def spans(self, low: int, high: int) -> Iterator[tuple[int, int]]:
+        """These operations in stretches, between which a run can be stopped."""
+        return pairwise([low, *self._pauses[bisect_right(self._pauses, low) : bisect_left(self._pauses, high)], high])
 
     @cached
     def axes(self) -> tuple[Array, Array]:

@@ -84,7 +84,7 @@ def search(
     """
     graph = Graph.of(shape)
     worth = math.inf if tau is None else 100.0 * len(graph.bits) * 2.0 ** min(tau, 100)
-    best = Strategy(shape, _best_order(graph, worth, tau, effort, limits))
+    best = Strategy(shape, _best_order(graph, shape.ranks, worth, tau, effort, limits))
     if best.width > HOPELESS_WIDTH or min(best.cost, worth) < _WORTH_ANNEALING:
         return best
 
@@ -130,12 +130,13 @@ def greedy(shape: Shape, graph: Graph) -> Strategy:
     return Strategy(shape, graph.eliminate(orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0]))
 
 
-def _best_order(graph: Graph, worth: float, tau: int | None, effort: float, limits: Limits) -> Elimination:
+def _best_order(
+    graph: Graph, ranks: Array | None, worth: float, tau: int | None, effort: float, limits: Limits
+) -> Elimination:
     def rank(elimination: Elimination) -> tuple[bool, float]:
         return tau is not None and elimination.width > tau, round(elimination.score, 6)
 
-    count = len(graph.bits)
-    best = graph.eliminate(np.arange(count))
+    best = graph.eliminate(np.arange(len(graph.bits)) if ranks is None else np.argsort(ranks))
     if best.bits.sum() < graph.bits.sum() + graph.bits[graph.edges()].min(axis=1).sum() + 1e-6:
         return best  # no fill-in
     for order in _sweeps(graph, range(3)):

@@ -8,6 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from factoralg.network.rules import without_helpers
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.plan import Plan, Step, equation_of
@@ -81,6 +82,10 @@ class TruncatedPlan(Plan):
 
     @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]
+        return without_helpers(self._eliminated)
+
+    @cached
+    def _eliminated(self) -> tuple[Name, ...]:
         return tuple(self.names[v] for v in self.strategy.elimination.order.tolist())
 
     @cached
@@ -88,7 +93,7 @@ class TruncatedPlan(Plan):
         if self._tape is None:
             return ()
         rows, tables, scopes = (part.tolist() for part in self._tape)
-        names = [tuple(self.order[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
+        names = [tuple(self._eliminated[v] for v in scopes[row[SCOPE] : row[SCOPE] + row[ARITY]]) for row in tables]
         steps, result = [], self.strategy.shape.count
         latest: dict[int, tuple[int, tuple[Name, ...]]] = {}  # the number and scope of what each place holds
         for kind, source, target, other, axis, *_ in rows:

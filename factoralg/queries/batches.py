@@ -7,9 +7,9 @@ from functools import partial
 
 import numpy as np
 
+from factoralg.algebra.data.rows import MISSING, Rows
 from factoralg.algebra.model import Model, lowered
-from factoralg.algebra.rows import MISSING, Rows
-from factoralg.engines.contraction.lanes import Variants
+from factoralg.engines.contraction.batches.variants import Variants
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
@@ -56,9 +56,9 @@ def is_narrowed(model: Model, core: Core, runner: Runner) -> bool:
 
 
 def exact_rows(rows: Rows, core: Core, method: Exact, runner: Runner) -> tuple[Array, Array]:
-    """log Z and the marginals of the source's states, for each row. The runner has a plan for the whole core."""
+    """log Z and the marginals of the model's own variables, by row. The runner has a plan for the whole core."""
     rows, copies = rows.distinct()
-    log_zs, flat = np.full(len(rows), -np.inf), np.zeros((len(rows), len(core.alive)))
+    log_zs, flat = np.full(len(rows), -np.inf), np.zeros((len(rows), lowered(rows.model).cards.sum()))
     if len(rows):
         _Batch(rows, core, method, runner).run(log_zs, flat)
     return (log_zs, flat) if copies is None else (log_zs[copies], flat[copies])
@@ -82,6 +82,8 @@ class _Columns:
         sources = np.flatnonzero((core.state_targets >= 0) & (core.state_targets < core.unary_count))
         own, forced = np.flatnonzero(~spread(self._fixed, core.shape.state_starts)), core.alive.copy()
         forced[sources] = False
+        shown = int(np.sum(core.variables[self.free] < rows.states.shape[1]))
+        own = own[: self.shape.state_starts[shown]]
         others = np.delete(rows.states, core.variables[self._fixed], axis=1)
         more = bool(rows.soft) or others.max(initial=MISSING) != MISSING
         step = max(1, min(runner.limits.memory, _CHUNK_BYTES) // (16 * core.shape.count + 64 * len(core.alive)))
@@ -93,13 +95,13 @@ class _Columns:
             extra = np.where(core.alive[seen].all(axis=1), 0.0, -np.inf)
             if more:  # each row gets its own table for each free variable
                 given = rows.state_logs(range(part.start, part.stop))
-                firsts = len(logs) + len(own) * np.arange(len(seen))[:, None] + self.shape.state_starts[:-1]
+                firsts = len(logs) + len(own) * np.arange(len(seen))[:, None] + self.shape.state_starts[:shown]
                 logs = np.append(logs, logs[own] + given[:, sources[own]])
-                picks[: len(self.free)], offsets = firsts.T, np.concatenate([offsets[:-1], firsts.ravel(), [len(logs)]])
-                extra += given[:, forced].sum(axis=1)
-            totals, beliefs = runner.many_beliefs(Variants(self.shape, logs, offsets, picks, within), len(self.free))
+                picks[:shown], offsets = firsts.T, np.concatenate([offsets[:-1], firsts.ravel(), [len(logs)]])
+                extra += given[:, forced[: flat.shape[1]]].sum(axis=1)
+            totals, beliefs = runner.many_beliefs(Variants(self.shape, logs, offsets, picks, within), shown)
             # One gather lays the marginals out; the last two columns hold 0 and 1.
-            columns = len(own) + forced.astype(np.int64)
+            columns = len(own) + forced[: flat.shape[1]].astype(np.int64)
             columns[sources[own]] = np.arange(len(own))
             padded = np.pad(beliefs, ((0, 0), (0, 2)), constant_values=1.0)
             padded[:, -2], log_zs[part] = 0.0, totals + extra
@@ -122,7 +124,7 @@ class _Batch:
 
     def run(self, log_zs: Array, flat: Array) -> None:
         """Where a plan of the rows' own does not fit the limits, the engine's still does."""
-        fixed = (self._rows.states.min(axis=0) != MISSING)[self._core.variables]
+        fixed = np.isin(self._core.variables, np.flatnonzero(self._rows.states.min(axis=0) != MISSING))
         strategy, runner = self._runner.plan.strategy, self._runner
         # A plan for the observed columns cannot repay itself on a batch that is quicker than the planning.
         fixed &= len(log_zs) * _running(strategy) > _planning(self._core)
@@ -140,6 +142,7 @@ class _Batch:
         columns.solve(self._rows, runner, log_zs, flat)
 
     def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
+        shape = shape.ranked_as(self._core.shape, variables)
         if self._method.order is None and runs == 1:
             return quick_search(shape, self._limits, patience=0)
         strategy = _inherited(self._runner.plan.strategy, shape, variables)
@@ -152,6 +155,7 @@ class _Batch:
     def _part(self, row: int) -> tuple[Core, Strategy, float]:
         """What a row leaves of the core, a plan for it, and the log weight of its evidence on other variables."""
         core, given = self._core, self._rows.state_logs(range(row, row + 1))[0]
+        given = np.pad(given, (0, len(core.alive) - len(given)))
         ours = (core.state_targets >= 0) & (core.state_targets < core.unary_count)
         part = reduce(core, given[ours])
         return part, self._planned(part.shape, part.variables, 1), given[core.alive & ~ours].sum()
@@ -172,4 +176,5 @@ class _Batch:
             part, strategy, constant = self._part(row)
             runner = self._method.runner_of(strategy, limits.holding(limits.memory // self._limits.threads))
             log_z, beliefs = runner.first_beliefs(part.logs, len(part.variables))
-            log_zs[row], flat[row] = log_z + constant, self._core.state_marginals(part.state_marginals(beliefs))
+            log_zs[row] = log_z + constant
+            flat[row] = self._core.state_marginals(part.state_marginals(beliefs))[: flat.shape[1]]

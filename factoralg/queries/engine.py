@@ -10,20 +10,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
+from factoralg.algebra.data.rows import Rows
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.lowering import require_moderate
-from factoralg.algebra.model import Model, lowered, require_model, with_logs
-from factoralg.algebra.rows import Rows
+from factoralg.algebra.model import Model, lowered, require_model, with_findings, with_logs
+from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
-from factoralg.methods.protocol import inferred, pinned, plainly_exact, verb
+from factoralg.methods.protocol import pinned, plainly_exact, verb
 from factoralg.network.core import Core
+from factoralg.network.rules import NOISY
 from factoralg.network.shape import is_extreme, scaled
 from factoralg.planning.plan import Plan
-from factoralg.queries.autodiff import WRAPPERS
 from factoralg.queries.batches import exact_rows, is_narrowed
+from factoralg.queries.derivatives.function import LIBRARIES, OUTPUTS, Differentiable, LogPartition
 from factoralg.queries.options import Options, Question, with_options
-from factoralg.results import ESTIMATE, EXACT, ExactNumber, Inference, Marginals, labelled
+from factoralg.queries.showing import shown
+from factoralg.results import ESTIMATE, EXACT, Inference, Marginals
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
 
@@ -42,6 +45,16 @@ def compile(model: Model, **options: Unpack[Options]) -> Engine:
     return Engine(Question.of(model, **options))
 
 
+def _scaled(logs: Array, beta: float) -> Array:
+    logs = scaled(logs, float(to_floats(scalar(beta, "beta"))))
+    require_moderate(logs)
+    return logs
+
+
+def _heated(model: Model, beta: float) -> Model:
+    return model if beta == 1 else with_logs(model, _scaled(lowered(model).network.logs, beta))
+
+
 class Engine:
     """A model and its plan. Several threads may use it at once.
 
@@ -55,36 +68,41 @@ class Engine:
     def __init__(self, question: Question) -> None:
         question = replace(question, limits=question.limits.unhurried())  # each call has its own seconds
         self.model, self._question, self._limits = question.model, question, question.limits
-        self._core, self._method = lowered(self.model).core, pinned(question.method, self.model, self._limits)
-        self._runner = self._method.runner(self.model, self._limits, 4) if plainly_exact(self._method) else None
+        self._inner = question.expanded().model  # which is the model itself unless that has rules
+        self._core, self._method = lowered(self._inner).core, pinned(question.method, self._inner, self._limits)
+        self._runner = self._method.runner(self._inner, self._limits, 4) if plainly_exact(self._method) else None
 
     @cached
     def plan(self) -> Plan:
-        return self._runner.plan if self._runner else verb(self._method, "plan")(self.model, self._limits)
+        return self._runner.plan if self._runner else verb(self._method, "plan")(self._inner, self._limits)
 
-    def infer(self, evidence: Evidence | None = None, *, beta: float = 1) -> Inference:
+    def infer(self, evidence: Evidence | AtLeast | None = None, *, beta: float = 1) -> Inference:
         """`evidence` adds to the model's own. `beta` multiplies the log potential, but not zeros or evidence."""
-        model = self.model.condition(evidence)
-        if self._runner is None:
-            if beta != 1:
-                model = with_logs(model, self._logs(beta))
-            return inferred(self._method, model, self._limits)
-        if beta == 1 and model is not self.model and is_narrowed(model, self._core, self._runner):
-            return self._method.infer(model, self._limits)
+        given = self.model.condition(evidence)
+        if isinstance(evidence, AtLeast) or not self._takes(beta):
+            question = self._question.about(given).expanded("A beta other than 1" if beta != 1 else "")
+            return shown(question.infer(_heated(question.model, beta)), given)
+        model = self._inner if evidence is None else with_findings(self._inner, lowered(given).findings)
+        narrowed = beta == 1 and evidence is not None and self._runner and is_narrowed(model, self._core, self._runner)
+        if self._runner is None or narrowed or self._is_extreme(beta):
+            return shown(replace(self._question, method=self._method).infer(_heated(model, beta)), given)
         log_z, beliefs = self._runner.beliefs(self._gathered(model, beta))
-        return Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan)
+        return shown(Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan), given)
 
-    def _logs(self, beta: float) -> Array:
-        logs = scaled(lowered(self.model).network.logs, float(to_floats(scalar(beta, "beta"))))
-        require_moderate(logs)
-        return logs
+    def _takes(self, beta: float) -> bool:
+        """A power of a noisy-or's sum is no sum of powers."""
+        rules = lowered(self._inner).network.rules
+        return beta == 1 or rules is None or not (rules.kinds == NOISY).any()
+
+    def _is_extreme(self, beta: float) -> bool:
+        """Then only the evidence can tell which part of a table must keep its digits."""
+        network = lowered(self._inner).network
+        return network.is_extreme if beta == 1 else is_extreme(_scaled(network.logs, beta))
 
     def _gathered(self, model: Model, beta: float) -> Array:
-        return (
-            self._core.logs
-            if beta == 1 and model is self.model
-            else self._core.weigh(self._logs(beta), lowered(model).state_logs)
-        )
+        if beta == 1 and model is self._inner:
+            return self._core.logs
+        return self._core.gather(_scaled(lowered(model).network.logs, beta), lowered(model).state_logs)
 
     def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
         """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved.
@@ -95,21 +113,18 @@ class Engine:
             >>> fa.compile(model).infer_many([{"b": 0}, {}]).marginals.probability("a", 1)
             array([0.75, 0.7 ])
         """
-        table, core = Rows(self.model, rows), self._core
-        kept = 0 if self._runner else 16 * len(core.logs)
-        each = 16 * len(core.alive) + 12 * len(self.model.variables) + kept
+        table, core, states = Rows(self.model, rows), self._core, int(lowered(self.model).cards.sum())
+        each = 16 * states + 12 * len(self.model.variables) + (0 if self._runner else 16 * len(core.logs))
         self._limits.require(len(table) * each, f"A batch of {len(table):,} rows")
-        if self._runner is not None and not (
-            lowered(self.model).network.is_extreme or beta != 1 and is_extreme(self._logs(beta))
-        ):
-            whole = core if beta == 1 else replace(core, logs=self._gathered(self.model, beta))
-            return Batch(self, *exact_rows(table, whole, self._method, self._runner), None)
-        log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), len(core.alive)))
+        if self._runner is not None and self._takes(beta) and not self._is_extreme(beta):
+            whole = core if beta == 1 else replace(core, logs=self._gathered(self._inner, beta))
+            return Batch(self, *exact_rows(table, whole, self._method, self._runner), None, table.index)
+        log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), states))
         results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
         for row, result in enumerate(results):
             if result is not None:
                 log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
-        return Batch(self, log_zs, flat, results)
+        return Batch(self, log_zs, flat, results, table.index)
 
     def _attempt(self, evidence: Evidence, beta: float) -> Inference | None:
         try:
@@ -122,12 +137,14 @@ class Engine:
         if require_model(other).variables != self.model.variables or other.states != self.model.states:
             raise InvalidInput("using() needs a model with the same variables and states. Compile the other one.")
         lowered(other).require_fit(self._limits)
-        core = self._embedded(other)
+        question = self._question.about(other)
+        inner = question.expanded().model
+        core = self._embedded(inner) if np.array_equal(lowered(inner).cards, lowered(self._inner).cards) else None
         if core is None:
-            return Engine(replace(self._question, model=other))
+            return Engine(question)
         engine = copy.copy(self)
-        engine.model, engine._core = other, core
-        for stale in ("plan", "_unpruned"):
+        engine.model, engine._question, engine._inner, engine._core = other, question, inner, core
+        for stale in ("plan", "_function"):
             engine.__dict__.pop(stale, None)
         return engine
 
@@ -151,8 +168,8 @@ class Engine:
 
     @property
     def log_weights(self) -> Array:
-        """Every factor's table of log weights, ravelled, in the order of `model.factors`."""
-        return lowered(self.model).network.logs.copy()
+        """Every factor's table of log weights, ravelled, in the order of `model.factors`. A rule has none."""
+        return lowered(self.model).plain.network.logs.copy()
 
     def value_and_gradient(self, log_weights: Any) -> tuple[Any, Array]:
         """log Z under other `log_weights`, and its gradient, which is the factor marginals in the same layout.
@@ -166,50 +183,30 @@ class Engine:
             >>> engine.value_and_gradient(engine.log_weights)[1]
             array([0.1, 0.2, 0.3, 0.4])
         """
-        rows, size = to_floats(log_weights), len(lowered(self.model).network.logs)
-        if rows.shape[-1:] != (size,):
-            raise InvalidInput(
-                f"The log weights must have {size:,} entries along their last axis, not the shape {rows.shape}."
-            )
-        require_moderate(rows)
-        flat = rows.reshape(math.prod(rows.shape[:-1]), size)
-        self._limits.require(24 * (flat.size + len(flat) * len(self._core.logs)), f"A batch of {len(flat):,} gradients")
-        log_zs, gradients = self._unpruned._gradients(flat)
-        return log_zs[0] if rows.ndim == 1 else np.reshape(log_zs, rows.shape[:-1]), gradients.reshape(rows.shape)
+        logs = to_floats(log_weights)
+        log_zs, gradients = self._function.gradients(logs)
+        return log_zs[0] if logs.ndim == 1 else np.reshape(log_zs, logs.shape[:-1]), gradients
 
     @cached
-    def _unpruned(self) -> Engine:
+    def _function(self) -> LogPartition:
         """Our plan may lack states that the model's zeros forbid, but that other weights allow."""
-        logs = lowered(self.model).network.logs
-        return (
-            Engine(replace(self._question, model=with_logs(self.model, np.zeros(len(logs)))))
-            if np.isinf(logs).any()
-            else self
-        )
+        logs, size = lowered(self._inner).network.logs, len(self.log_weights)
+        if lowered(self._inner).ruled is not None:
+            raise InvalidInput(f"{type(self._method).__name__} does not give both log Z and factor marginals.")
+        engine = self
+        if np.isinf(logs[:size]).any() or not lowered(self._inner).core.shape.same_as(self._core.shape):
+            engine = Engine(self._question.about(with_logs(self._inner, np.append(np.zeros(size), logs[size:]))))
+        return LogPartition(replace(self._question, model=engine._inner, method=engine._method), size, engine._runner)
 
-    def _gradients(self, rows: Array) -> tuple[Any, Array]:
-        core, state_logs = self._core, lowered(self.model).state_logs
-        if self._runner is not None:
-            logs = np.reshape([core.weigh(row, state_logs) for row in rows], (len(rows), len(core.logs)))
-            log_zs, beliefs = self._runner.many_beliefs(logs, core.shape.count)
-            beliefs = np.pad(beliefs * (log_zs > -np.inf)[:, None], ((0, 0), (0, 1)))
-            return list(map(ExactNumber, log_zs)), beliefs[:, core.entry_targets]
-        values, gradients = list[Any](), np.zeros(rows.shape)
-        for row, gradient in zip(rows, gradients):
-            result = replace(self._question, method=self._method).attempt(with_logs(self.model, row.copy()))
-            if result is not None and (result.log_z is None or result.factor_marginals is None):
-                raise InvalidInput(f"{type(result.method).__name__} does not give both log Z and factor marginals.")
-            gradient[:] = result.factor_marginals.flat if result else 0.0  # type: ignore[union-attr]
-            values.append(labelled(result.log_z, result.kind, result.log_z_error) if result else ExactNumber(-math.inf))  # type: ignore[arg-type]
-        return values, gradients
-
-    def differentiable(self, library: str) -> Callable[[Any], Any]:
+    def differentiable(self, library: str, *, output: str = "log_z") -> Callable[[Any], Any]:
         """log Z as a function of `log_weights` in "torch" or "jax", from shape (..., entries) to (...).
 
-        It runs on the CPU in float64, and returns the type and device of its argument. It has first derivatives only.
+        With `output="marginals"` it is the gradient of that, in its argument's shape. Either keeps the argument's type
+        and device, and can be pickled. An exact engine has derivatives of every order, and any other the first.
         """
-        require_choice("library", library, WRAPPERS)
-        return WRAPPERS[library](self.value_and_gradient)
+        require_choice("library", library, LIBRARIES)
+        require_choice("output", output, OUTPUTS)
+        return Differentiable(self._function, library, output)
 
     def operands(self) -> list[Array]:
         """The tables of weights for `plan.to_einsum()`."""
@@ -233,8 +230,8 @@ class Batch(Sequence[Inference]):
         array([1.39, 2.3 ])
     """
 
-    def __init__(self, engine: Engine, log_z: Array, flat: Array, results: list[Any] | None) -> None:
-        self._engine, self._flat, self._results = engine, flat, results
+    def __init__(self, engine: Engine, log_z: Array, flat: Array, results: list[Any] | None, index: Any = None) -> None:
+        self._engine, self._flat, self._results, self._index = engine, flat, results, index
         kinds = {result.kind for result in results or () if result} or {EXACT}
         self.log_z, self.kind = log_z, kinds.pop() if len(kinds) == 1 else ESTIMATE
 
@@ -249,7 +246,11 @@ class Batch(Sequence[Inference]):
     def marginals(self) -> Marginals:
         for row in np.flatnonzero(self.log_z == -np.inf)[:1]:
             self._require_possible(row)
-        return Marginals(self._engine.model, self._flat, self.kind == EXACT)
+        return self._marginals(self._flat)
+
+    def _marginals(self, flat: Array) -> Marginals:
+        error = max((result.marginals.error for result in self._results or () if result), default=0.0)
+        return Marginals(self._engine.model, flat, self.kind == EXACT, error, self._index)
 
     def __getitem__(self, index: Any) -> Any:
         if isinstance(index, slice):
@@ -266,10 +267,10 @@ class Batch(Sequence[Inference]):
     def to_pandas(self) -> Any:
         """A DataFrame with a row for each row of evidence, and a column for each variable and state label.
 
-        `frame.attrs` has `log_z` and `exact`. An impossible row is NaN.
+        It keeps the index of a DataFrame of rows. `frame.attrs` has `log_z` and `exact`. An impossible row is NaN.
         """
         flat = np.where((self.log_z == -np.inf)[:, None], np.nan, self._flat)
-        frame = Marginals(self._engine.model, flat, self.kind == EXACT).to_pandas()
+        frame = self._marginals(flat).to_pandas()
         frame.attrs["log_z"] = self.log_z.tolist()
         return frame
 

@@ -11,10 +11,11 @@ from typing import Any, Unpack, cast
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
 from factoralg.algebra.model import Model, lowered, needed_for, require_model, with_scopes
+from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.algebra.scalars import Scalar
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.arithmetic import exact_z
-from factoralg.methods.protocol import verb
+from factoralg.methods.rules.resolution import resolved
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import Plan
 from factoralg.queries.options import Options, Question, with_options
@@ -67,9 +68,16 @@ def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
 
 
 def log_z_of(question: Question, model: Model) -> Number | None:
+    exact, tau = question.exact or (None, None)
     try:
+        if question.junction_tree or lowered(model).ruled is not None:
+            model = needed_for(model, None)
+        if hasattr(question.method, "improved") or (exact is not None and exact.order is None):
+            model = resolved(model, question.limits.within(question.limits.remaining / 4), tau)
         if question.junction_tree:
-            return ExactNumber(question.junction_tree.log_partition(needed_for(model, None), question.limits))
+            return ExactNumber(
+                question.junction_tree.log_partition(question.about(model).expanded().model, question.limits)
+            )
         result = question.infer(model)
     except ImpossibleEvidence:
         return ExactNumber(-math.inf)
@@ -85,8 +93,7 @@ def plan(model: Model, **options: Unpack[Options]) -> Plan:
         >>> fa.plan(fa.families.spin_glass(10)).width
         11
     """
-    question = Question.of(model, **options)
-    return verb(question.method, "plan")(question.model, question.limits)
+    return Question.of(model, **options).ask("plan")
 
 
 class Joint(Factor):
@@ -136,6 +143,7 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     question = question.unseen()
     if question.exact is not None or hasattr(question.method, "improved"):
         question = replace(question, model=needed_for(question.model, positions))
+    question = question.expanded()
     shape = Shape.of(lowered(question.model).cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:
         message = f"A table of 2^{shape.bits[0]:.0f} entries does not fit in {format_bytes(question.limits.memory)}."
@@ -149,7 +157,7 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     return made
 
 
-def partition_function(model: Model, *, evidence: Evidence | None = None, memory: Memory = None) -> Scalar:
+def partition_function(model: Model, *, evidence: Evidence | AtLeast | None = None, memory: Memory = None) -> Scalar:
     """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction.
 
     Examples:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
@@ -10,13 +11,15 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.features import as_polynomial, tables_of, tables_within, with_features
-from factoralg.algebra.model import Model, lowered, require_model, with_logs, with_scopes
+from factoralg.algebra.features import tables_of, tables_within, with_features
+from factoralg.algebra.model import Model, lowered, model_of, require_model, with_logs, with_rules, with_scopes
 from factoralg.algebra.polynomial import Polynomial
+from factoralg.algebra.rules.definitions import as_polynomial
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
 from factoralg.network.runs import log_sum
+from factoralg.network.shape import Network
 from factoralg.queries.inference import log_z_of
 from factoralg.queries.options import Options, Question, with_options
 from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, population, values_at
@@ -44,7 +47,7 @@ def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]
         >>> round(mean, 3), mean.error
         (0.4, 0.0)
     """
-    question = Question.of(model, **options)
+    question = Question.of(model, **options).expanded()
     tables = tables_of(question.model, polynomial, question.limits)
     return question.answer(partial(mean_of, tables=tables), with_scopes(question.model, tables.shape))
 
@@ -75,7 +78,7 @@ def covariance(model: Model, first: Polynomial, second: Polynomial, **options: U
         >>> round(fa.covariance(model, a, b), 3)
         -0.02
     """
-    question, polynomials = Question.of(model, **options), (as_polynomial(first), as_polynomial(second))
+    question, polynomials = Question.of(model, **options).expanded(), (as_polynomial(first), as_polynomial(second))
     extended, values = with_features(question.model, polynomials, question.limits)
     return question.answer(lambda asked: _covariance(asked, polynomials, extended, values), extended)
 
@@ -138,12 +141,26 @@ def entropy(model: Model, **options: Unpack[Options]) -> Number:
         >>> round(fa.entropy(model), 3)
         1.28
     """
-    return Question.of(model, **options).answer(_entropy)
+    return Question.of(model, **options).expanded("The entropy").answer(_entropy)
 
 
 def _require_alike(model: Model, other: Model) -> None:
     if dict(model.states) != dict(require_model(other).states):
         raise InvalidInput("The two models must have the same variables, with the same states in the same order.")
+
+
+def _log_weights_of(other: Model, question: Question) -> tuple[Question, Network]:
+    """The question with its rules written out, and the other model's tables. Shared rules share their chains."""
+    own, theirs = Counter(lowered(question.model).rules), Counter(lowered(other).rules)
+    if not own or own - theirs or (inner := question.expanded()) is question:
+        inner = question.expanded("The divergence")
+        return inner, tables_within(inner.model, other)
+    network, rest = (
+        lowered(inner.model).network,
+        with_rules(model_of(lowered(other).plain), [*(theirs - own).elements()]),
+    )
+    chains = network.select(np.arange(lowered(question.model).plain.part_count, network.shape.count))
+    return inner, tables_within(inner.model, rest).extended(chains)
 
 
 @with_options
@@ -161,7 +178,7 @@ def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Num
     lowered(require_model(other)).require_fit(question.limits)
     _require_alike(model, other)
     other = other.condition(options.get("evidence"))
-    logs = tables_within(model, other)
+    question, logs = _log_weights_of(other, question)
 
     def ask(asked: Question) -> Number:
         own, other_log_z = _entropy(asked), log_z_of(asked, other)

@@ -9,9 +9,12 @@ from typing import Any, TypedDict, TypeVar
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.errors import ImpossibleEvidence
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.protocol import inferred, plainly_exact, resolve
+from factoralg.methods.protocol import plainly_exact, resolve, verb, warned
+from factoralg.methods.rules.expansion import expanded
+from factoralg.queries.showing import Showing, shown
 from factoralg.results import Inference, Marginals
 from factoralg.runtime.limits import Limits, Memory
 
@@ -20,7 +23,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
-    evidence: Evidence | None
+    evidence: Evidence | AtLeast | None
     tau: int | None
     seconds: float | None
     method: Any
@@ -30,7 +33,7 @@ class Options(TypedDict, total=False):
 
 _OPTIONS_HELP = """
     Options:
-        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`.
+        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`; or an `AtLeast`.
         tau: Keep every working table within 2^tau entries, and approximate if that is too few.
         seconds: Give the best answer found in this time. It excludes `tau` and `method`.
         method: A method object, such as `LoopyBP()`. Without any of these three the answer is exact.
@@ -62,7 +65,7 @@ class Question:
     def of(
         model: Model,
         *,
-        evidence: Evidence | None = None,
+        evidence: Evidence | AtLeast | None = None,
         tau: int | None = None,
         seconds: float | None = None,
         method: Any = None,
@@ -77,13 +80,31 @@ class Question:
             lowered(model).require_fit(limits)
         return Question(model.condition(evidence), method, limits)
 
+    def about(self, model: Model | None) -> Question:
+        return self if model is None else replace(self, model=model)
+
+    def expanded(self, unsummed: str = "") -> Question:
+        """About the model with its rules written out. `unsummed` names a question that does not just sum helpers."""
+        if lowered(self.model).ruled is None or not getattr(self.method, "needs_chains", True):
+            return self
+        model, watcher = (
+            expanded(self.model, self.limits, getattr(self.method, "order", None), unsummed),
+            self.limits.watcher,
+        )
+        return replace(self, model=model, limits=replace(self.limits, watcher=watcher and Showing(watcher, self.model)))
+
+    def ask(self, name: str, *arguments: Any, unsummed: str = "") -> Any:
+        """What the method's function of this name says."""
+        function, inner = verb(self.method, name), self.expanded(unsummed)
+        return shown(function(inner.model, *arguments, inner.limits), self.model)
+
     def infer(self, model: Model | None = None) -> Inference:
-        if self.is_trial:
-            return self.method.infer(model or self.model, self.limits)
-        return inferred(self.method, model or self.model, self.limits)
+        result = self.about(model).ask("infer")
+        return result if self.is_trial else warned(result)
 
     def ready_marginals(self) -> Marginals | None:
-        return self.junction_tree.ready_marginals(self.model) if self.junction_tree else None
+        plain = self.junction_tree is not None and lowered(self.model).ruled is None
+        return self.method.ready_marginals(self.model) if plain else None
 
     def attempt(self, model: Model) -> Inference | None:
         """None where the model has no possible state."""
@@ -97,7 +118,9 @@ class Question:
         if not hasattr(self.method, "improved"):
             return ask(self)
         return self.method.improved(
-            widest or self.model, self.limits, lambda method, limits: ask(Question(self.model, method, limits, True))
+            self.about(widest).expanded().model,
+            self.limits,
+            lambda method, limits: ask(Question(self.model, method, limits, True)),
         )
 
     def unseen(self) -> Question:

@@ -10,13 +10,13 @@ from typing import Any, Unpack
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence, OneOf
-from factoralg.algebra.features import AtLeast
 from factoralg.algebra.model import Model, lowered, with_findings
+from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
 from factoralg.methods.anytime.method import Anytime
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.sums import threshold_probability
-from factoralg.methods.protocol import log_z_bounds, verb
+from factoralg.methods.protocol import log_z_bounds
 from factoralg.methods.truncated.two_sided import share_bounds
 from factoralg.methods.variational.chernoff import Chernoff
 from factoralg.network.rounding import rounding_margin
@@ -49,7 +49,7 @@ def probability(model: Model, event: Event, **options: Unpack[Options]) -> Numbe
         if question.exact is None:
             raise InvalidInput("The probability of a threshold is exact only. Use fa.probability_bounds.")
         method, tau = question.exact
-        return ExactNumber(threshold_probability(question.model, event, method, question.limits, tau))
+        return ExactNumber(threshold_probability(question.expanded().model, event, method, question.limits, tau))
     return question.answer(partial(_share, within=_within(question.model, event), most=_ceiling(model, event)))
 
 
@@ -80,7 +80,7 @@ def _ceiling(model: Model, event: Evidence) -> float:
 
 def _bounds_of(question: Question, model: Model) -> Bounds:
     try:
-        return log_z_bounds(question.method, model, question.limits)
+        return log_z_bounds(question.method, question.about(model).expanded().model, question.limits)
     except ImpossibleEvidence:
         return Bounds(-math.inf, -math.inf)
 
@@ -113,7 +113,7 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
     """
     question = Question.of(model, **options)
     if isinstance(event, AtLeast):
-        return _threshold_bounds(question, event)
+        return _threshold_bounds(question.expanded(), event)
     model = question.model
     within, ceiling, rest = _within(model, event), _ceiling(model, event), None
     if (whole := _bounds_of(question.one_of(3), model)).upper == -math.inf:
@@ -152,8 +152,7 @@ def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Boun
         >>> fa.marginal_bounds(model)["a"].lower.round(3)
         array([0.3, 0.7])
     """
-    question = Question.of(model, **options)
-    model, core = question.model, lowered(question.model).core
-    found = verb(question.method, "state_bounds")(model, question.limits)
-    lower, upper = (Marginals(model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
+    question = Question.of(model, **options).expanded()
+    found, core = question.ask("state_bounds"), lowered(question.model).core
+    lower, upper = (Marginals(question.model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
     return BriefDict((name, Bounds(lower[name], upper[name])) for name in model.variables)

@@ -9,11 +9,11 @@ from typing import Any, Unpack
 from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive, require_count
 from factoralg.methods.exact import ranked_states
-from factoralg.methods.exact.density import counts_by_energy
+from factoralg.methods.exact.density import counts_by_energy, energies_of
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.protocol import verb
 from factoralg.network.shape import Name
 from factoralg.queries.options import Options, Question, with_options
+from factoralg.queries.showing import shown, with_energy
 from factoralg.results import MostProbable, Samples
 from factoralg.runtime.seeds import generator
 from factoralg.text import BriefDict, BriefList
@@ -39,17 +39,21 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
     """
     question = Question.of(model, **options)
     if over is None:
-        best = verb(question.method, "most_probable")(question.model, question.limits)
-    elif hasattr(question.method, "marginal_best"):
-        best = question.method.marginal_best(question.model, lowered(model).positions(over), question.limits)
+        best = question.ask("most_probable", unsummed="The most probable state")
     else:
-        method, tau = _exact_only(question, "With this method, marginal MAP")
-        best = ranked_states.marginal_best(question.model, lowered(model).positions(over), method, question.limits, tau)
+        best = with_energy(_marginal_best(question.expanded(), lowered(model).positions(over)), question.model)
     if best.log_weight == -math.inf:
         raise TooExpensive(
             "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
         )
     return best
+
+
+def _marginal_best(question: Question, positions: list[int]) -> MostProbable:
+    if hasattr(question.method, "marginal_best"):
+        return question.method.marginal_best(question.model, positions, question.limits)
+    method, tau = _exact_only(question, "With this method, marginal MAP")
+    return ranked_states.marginal_best(question.model, positions, method, question.limits, tau)
 
 
 @with_options
@@ -63,16 +67,15 @@ def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostPro
         [{'a': 1, 'b': 1}, {'a': 1, 'b': 0}]
     """
     require_count("The number of states", count)
-    question = Question.of(model, **options)
-    return ranked_states.k_best(question.model, count, _within_width(question, "k_best"), question.limits)
+    return _ranked(Question.of(model, **options), count, "k_best")
 
 
-def _within_width(question: Question, what: str) -> Exact:
-    method, tau = _exact_only(question, what)
-    method = method.pinned(question.model, question.limits)
-    if tau is not None and (width := method.strategy(question.model, question.limits).width) > tau:
+def _ranked(question: Question, count: int, what: str, *, ties_only: bool = False) -> list[MostProbable]:
+    (method, tau), model, limits = _exact_only(question, what), question.expanded(what).model, question.limits
+    method = method.pinned(model, limits)
+    if tau is not None and (width := method.strategy(model, limits).width) > tau:
         raise TooExpensive(f"{what} is exact only, and needs tau={width} here.", width, tau=width)
-    return method
+    return shown(ranked_states.k_best(model, count, method, limits, ties_only=ties_only), question.model)
 
 
 @with_options
@@ -86,9 +89,7 @@ def optimal_states(model: Model, *, limit: int = 1000, **options: Unpack[Options
         [-1, 1]
     """
     require_count("limit", limit)
-    question = Question.of(model, **options)
-    method = _within_width(question, "optimal_states")
-    found = ranked_states.k_best(question.model, limit, method, question.limits, ties_only=True)
+    found = _ranked(Question.of(model, **options), limit, "optimal_states", ties_only=True)
     return BriefList(one.state for one in found if one.optimal)
 
 
@@ -108,8 +109,10 @@ def density_of_states(model: Model, *, lowest: int | None = None, **options: Unp
         require_count("lowest", lowest)
     question = Question.of(model, **options)
     method, tau = _exact_only(question, "density_of_states")
+    energies, constant = energies_of(question.model)
+    energies = question.about(energies).expanded("density_of_states").model
     try:
-        return BriefDict(counts_by_energy(question.model, lowest, method, question.limits, tau))
+        return BriefDict(counts_by_energy(energies, constant, lowest, method, question.limits, tau))
     except ImpossibleEvidence:
         return {}
 
@@ -126,6 +129,7 @@ def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Optio
     """
     require_count("The number of samples", count)
     question = Question.of(model, **options)
-    needed = float(count) * (32 * len(model.variables) + 64)
+    inner = question.expanded()
+    needed = float(count) * (32 * len(inner.model.variables) + 64)
     question.limits.require(needed, f"Drawing {count:,} samples", "Draw them in several calls.")
-    return verb(question.method, "sample")(question.model, count, generator(rng), question.limits)
+    return shown(inner.ask("sample", count, generator(rng)), question.model)

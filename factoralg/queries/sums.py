@@ -79,12 +79,12 @@ def is_local(model: Model, shape: Shape) -> bool:
     return all(set.intersection(*sets) for sets in homes if sets)
 
 
-def conditioned(question: Question, shape: Shape) -> Tables | None:
+def conditioned(question: Question, shape: Shape, most_runs: int = MAX_RUNS) -> Tables | None:
     """None if it would take too many runs. Tables that share all their variables but the last share their runs."""
     model, source, groups = question.model, lowered(question.model), defaultdict[tuple[int, ...], list](list)
     for table, scope in enumerate(shape.scopes()):
         groups[scope[:-1]] += [(table, scope[-1])] if scope else []
-    if sum(math.prod(source.cards[list(given)].tolist()) for given in groups) > MAX_RUNS:
+    if sum(math.prod(source.cards[list(given)].tolist()) for given in groups) > most_runs:
         return None
     probabilities, error, exact = np.ones(shape.offsets[-1]), 0.0, True
     for given, tables in ((given, tables) for given, tables in groups.items() if tables):
@@ -94,7 +94,11 @@ def conditioned(question: Question, shape: Shape) -> Tables | None:
             runs.append(question.attempt(model.condition(evidence)))
         if not any(runs):
             raise ImpossibleEvidence
-        logs = np.array([(run.log_z, run.log_z_error, run.error) if run else (-np.inf, 0, 0) for run in runs]).T
+        for run in (run for run in runs if run and run.log_z is None):
+            raise InvalidInput(f"{type(run.method).__name__} gives no log Z, which this question needs.")
+        logs = np.array(
+            [(run.log_z, run.log_z_error, run.marginals.error) if run else (-np.inf, 0, 0) for run in runs]
+        ).T
         shares, slack = np.exp(logs[0] - log_sum(logs[0])), np.minimum(logs[1], 100)
         # A share is largest when its own log Z is too low and all the others are too high.
         raised, others = shares * np.exp(slack), shares @ np.exp(-slack) - shares * np.exp(-slack)

@@ -6,9 +6,9 @@ import math
 import os
 import re
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
-from contextlib import suppress
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cache
 from numbers import Real
@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from factoralg.errors import InvalidInput, TooExpensive, require_count
-from factoralg.runtime.progress import OutOfTime, Stopped, Stopwatch, Watcher, chosen_watcher
+from factoralg.runtime.progress import Bar, OutOfTime, Stopped, Stopwatch, Watcher, chosen_watcher
 from factoralg.runtime.threads import load
 
 Item = TypeVar("Item")
@@ -108,10 +108,16 @@ class Limits:
         if self.watcher is not None:
             self.watcher.advance(stage, fraction)
 
+    @contextmanager
+    def shown(self) -> Iterator[Limits]:
+        """With a bar on the terminal, unless someone is watching already."""
+        with closing(Bar()) as bar:
+            yield self if self.watcher is not None else replace(self, watcher=bar)
+
     def offer(self, answer: Any) -> None:
         """Hand over an answer that is worth printing if the user interrupts."""
         if self.watcher is not None:
-            self.watcher.best = answer
+            self.watcher.offer(answer)
 
     def map(self, work: Callable[[Item, Limits], Outcome], items: Iterable[Item]) -> list[Outcome]:
         """`work` on each item, on at most `threads` threads, of which the caller's is one.

@@ -36,6 +36,36 @@ class Watcher:
     def advance(self, stage: str, fraction: float) -> None:
         """The named stage is `fraction` done."""
 
+    def offer(self, answer: Any) -> None:
+        self.best = answer
+
+
+class Bar(Watcher):
+    """Appears only on a terminal, and only once the work has taken a second."""
+
+    def __init__(self) -> None:
+        self._due = time.monotonic() + 1 if sys.stderr and sys.stderr.isatty() else math.inf
+        self._progress: Any = None
+
+    def advance(self, stage: str, fraction: float) -> None:
+        if time.monotonic() < self._due:
+            return
+        if self._progress is None:
+            from rich.console import Console
+            from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+            columns = TextColumn("{task.description}"), BarColumn(), TimeElapsedColumn()
+            self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
+            self._task = self._progress.add_task(stage, total=1.001)
+            self._progress.start()
+        if error := getattr(self.best, "error", None):
+            stage = f"{stage}; the error so far is about {error:.1g}"
+        self._progress.update(self._task, description=stage, completed=min(fraction, 1))
+
+    def close(self) -> None:
+        if self._progress is not None:
+            self._progress.stop()
+
 
 # The public calls take no watcher, so the command leaves one here. It is read once, when a call's limits are made.
 chosen_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)

@@ -1,4 +1,5 @@
 import gzip
+import sys
 
 import numpy as np
 import pytest
@@ -41,6 +42,11 @@ DIALECTS = {
     "spaces": HEAD + "probability (ill | age, 7) { default 0.5 0.5; (<5, 1) .1 9e-1; (<5 0) 0.3 0.7; (12+,0) 0.6 0.4 }",
     "table": HEAD + 'probability ( "ill" "age" "7" ) { table 0.1 0.3 0.5 0.5 0.5 0.6 0.9 0.7 0.5 0.5 0.5 0.4 ; }',
     "quoted": CLEAN.replace("<5", '"<5"').replace("age", '"age"').replace("[ 3 ]", "[3]"),
+    "nested": CLEAN.replace("{\n}\n", "{\n", 1) + "}",
+    "inches": CLEAN.replace("{\n  type", '{\n  property a = 5" ;\n  property b = " ;\n  type'),
+    "bars": CLEAN.replace("| age, 7", "| age 7").replace("0.3, 0.7", "0.3 | 0.7"),
+    "any state": HEAD + "probability (ill | age, 7) { (*, *) .5 .5; (<5, *) .1 .9; (<5, 0) .3 .7; (12+, 0) .6 .4; }",
+    "free text": "A network, it's 5\" long; see\n" + CLEAN.replace("}\nvar", "} each variable is\nvar") + "The end.",
     "tables first": CLEAN[len(HEAD) :] + HEAD,
 }
 
@@ -118,7 +124,8 @@ def test_awkward_names_survive_a_round_trip(tmp_path):
     states = {"a, (b)": ("very low", "x;y", "{", " "), "property": ("table", "//", "é|")}
     rows = np.random.default_rng(0).dirichlet(np.ones(3), 4)
     model = fa.Model([fa.Factor(["a, (b)"], [0.25] * 4), fa.Factor(list(states), rows)], states=states)
-    fa.write(model, tmp_path / "m.BIF.xz")
+    with pytest.warns(fa.LossyFormatWarning, match="pyAgrum cannot read"):
+        fa.write(model, tmp_path / "m.BIF.xz")
     again = fa.read(tmp_path / "m.BIF.xz")
     assert dict(again.states) == states and tables(again) == tables(model)
 
@@ -129,6 +136,7 @@ def test_only_a_bayesian_network_is_written(tmp_path):
         "last in exactly one": fa.families.ising(3),
         "does not sum to 1": fa.Model([fa.Factor(["a"], [1, 2])]),
         "its own ancestor": fa.Model([fa.Factor(["a", "b"], halves), fa.Factor(["b", "a"], halves)]),
+        "beyond a float": fa.Model([fa.Factor.from_log(["a"], [0, -800])]),
         "evidence": network.condition({"ill": "no"}),
     }
     for cause, model in refused.items():
@@ -177,3 +185,43 @@ def test_public_networks_agree_with_pyagrum(name, tmp_path):
     found = fa.marginals(fa.read(path))
     assert set(found) == network.names()
     assert all(row == pytest.approx(engine.posterior(name).toarray(), abs=1e-4) for name, row in found.items())
+
+
+@pytest.mark.parametrize("labels", [("(0, 30]", "(30, 60]"), ("[0,1)", "[1,2]"), ("a|b", "c"), ('5"', '6"')])
+def test_labels_as_other_tools_write_them(labels, tmp_path):
+    first, second = labels
+    text = (
+        CLEAN.replace("{ 1, 0 }", f"{{ {first}, {second} }}")
+        .replace(", 1)", f", {first})")
+        .replace(", 0)", f", {second})")
+    )
+    assert (model := read(tmp_path, text)).states["7"] == labels and tables(model) == tables(read(tmp_path, CLEAN))
+
+
+@pytest.mark.parametrize(
+    "text", ["a", "a.b", "a-b", "_a", "12", "-1", "1a", "1.5", "a b", "<5", "12+", "é", "-a", "1e3"]
+)
+@pytest.mark.parametrize("is_name", [False, True])
+def test_a_warning_says_when_pyagrum_cannot_read_the_file(text, is_name, tmp_path, recwarn):
+    pyagrum, states = pytest.importorskip("pyagrum"), {text: ("u", "v")} if is_name else {"n": (text, "v")}
+    fa.write(fa.Model([fa.Factor(list(states), [0.5, 0.5])], states=states), path := tmp_path / "m.bif")
+    try:
+        same = fa.from_pyagrum(pyagrum.loadBN(str(path))).states == states
+    except pyagrum.GumException:
+        same = False
+    assert same != any("pyAgrum cannot" in str(one.message) for one in recwarn)
+
+
+@pytest.mark.parametrize("kind", ["net", "xdsl", "bifxml", "xmlbif", "dsl"])
+def test_other_tools_files_are_read_through_pyagrum(kind, tmp_path, monkeypatch):
+    pyagrum, saved = pytest.importorskip("pyagrum"), tmp_path / f"m.{kind.replace('xmlbif', 'bifxml')}"
+    pyagrum.saveBN(network := pyagrum.fastBN("a{p|q|r}->c{x|y}<-b{u|v}"), str(saved))
+    (path := tmp_path / f"n.{kind.upper()}.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + saved.read_bytes()))
+    truth = pyagrum.getPosterior(network, target="a", evs={"c": "y"}).toarray()
+    assert fa.marginals(fa.read(path), evidence={"c": "y"})["a"] == pytest.approx(truth, abs=1e-4)
+    saved.write_bytes(saved.read_bytes()[:-150])
+    with pytest.raises(fa.InvalidInput, match=saved.name):
+        fa.read(saved)
+    monkeypatch.setitem(sys.modules, "pyagrum", None)
+    with pytest.raises(fa.FactorAlgError, match="'pyagrum' extra"):
+        fa.read(path)

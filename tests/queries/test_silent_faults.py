@@ -159,3 +159,42 @@ def test_a_label_is_never_a_formula(tmp_path):
     table = fa.compare(complete_graph(3), {"$a_1_2$": fa.Truncated(2), "=1+1": fa.LoopyBP()})
     assert "\n'=1+1," in table.to_csv()
     fa.plots.comparison(table).savefig(tmp_path / "plot.png")
+
+
+def test_energies_are_never_merged_or_invented():
+    x, y, z = fa.variables("x y z")
+    assert fa.density_of_states(fa.Model.from_energy(10**17 + x + y + z)) == {
+        10**17 + k: n for k, n in enumerate([1, 3, 3, 1])
+    }
+    cancelling = fa.Model([fa.Factor.from_log(["a"], [0, rise]) for rise in (0.1, 0.2, -0.3)])
+    assert fa.density_of_states(cancelling) == {0: 2}
+    for energy in (10**12 * x * y - x - y - z, 1e12 * x * y - 0.1 * x, 10**17 * x + (10**17 + 1) * y, 1e17 + 0.5 * x):
+        with pytest.raises(fa.InvalidInput, match="no common grid|cannot tell the energies apart"):
+            fa.density_of_states(fa.Model.from_energy(energy))
+
+
+def test_the_energy_of_a_marginal_map_is_in_the_models_units():
+    x, y = fa.variables("x y")
+    model = fa.Model.from_energy(x + y - 3, beta=2).condition({"x": fa.Likelihood([5, 1])})
+    assert fa.most_probable(model, over=["y", "x"]).energy == fa.most_probable(model).energy == -3
+    assert fa.most_probable(model, over=["x"]).energy == pytest.approx(-3 - np.log1p(np.exp(-2)) / 2)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_an_engine_does_not_call_lost_digits_exact(seed):
+    rng, scopes = np.random.default_rng(seed), [(v, (v + step) % 10) for v in range(10) for step in (1, 3)]
+    logs = np.where(rng.random((20, 2, 2)) < 0.2, -1e18, rng.normal(size=(20, 2, 2)))
+    engine, states = fa.compile(fa.Model(map(fa.Factor.from_log, scopes, logs))), np.indices((2,) * 10).reshape(10, -1)
+    chosen = np.array([table[states[a], states[b]] for (a, b), table in zip(scopes, logs)])
+    penalties, weights = (chosen < -1e9).sum(axis=0), np.exp(np.where(chosen < -1e9, 0, chosen).sum(axis=0))
+    for _ in range(60):
+        evidence = {v: int(rng.integers(2)) for v in rng.permutation(10)[:3].tolist()}
+        agrees = np.all([states[v] == s for v, s in evidence.items()], axis=0)
+        own, result = weights * agrees * (penalties == penalties[agrees].min()), engine.infer(evidence)
+        assert np.abs(result.marginals.to_array()[:, 1] - states @ own / own.sum()).max() <= result.error + 1e-9
+
+
+def test_a_word_that_looks_like_a_comment_is_named(tmp_path):
+    (tmp_path / "m.uai").write_text("CAUSAL\n1\n2\n0\n")
+    with pytest.raises(fa.InvalidInput, match="line 1: .* not 'CAUSAL'"):
+        fa.read(tmp_path / "m.uai")

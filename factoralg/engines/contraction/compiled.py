@@ -5,10 +5,12 @@ so a table is scanned and rescaled only when they drift, and a product that coul
 """
 
 import math
+from bisect import bisect_left
 
 import numpy as np
 
-from factoralg.engines.contraction.semirings import LINEAR, LOG, SUMS, Floats, RangeLost
+from factoralg.engines.contraction.executor import InArray
+from factoralg.engines.contraction.semirings import LINEAR, SUMS, Floats, RangeLost
 from factoralg.engines.contraction.tiles import PARTS, contract, workspace
 from factoralg.engines.elementary import exponentiate
 from factoralg.planning.plan import ContractionPlan
@@ -26,44 +28,63 @@ _PRIVATE_SIZE = 1 << 14
 _PORTABLE_STEP, _PORTABLE_FLOP, _PRICE = 250, 0.05, 3e6
 # A process that has already spent this long in it is likely to go on.
 _HABIT = 5e5
-_DRIFT, FLOOR = 150, -1000
+DRIFT, FLOOR = 150, -1000
+_ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number
 # Columns of the record kept for each node.
 LOW, HIGH, SHIFT = range(3)
 
 
-class CompiledExecutor:
-    semirings = LINEAR, LOG
-    wanted = 0  # the factors after so many need no gradient
+class CompiledExecutor(InArray):
+    has_linear = True
 
-    def __init__(self, program: Program, arena: Array, limits: Limits) -> None:
-        self._program, self._arena, self._limits = program, arena, limits
-        self._records = np.zeros((program.tree.tables.count, 3))
-        self._layout = program.operations, program.tree.children, program.tree.tables.sizes, self._records, arena
+    def __init__(self, program: Program, limits: Limits) -> None:
+        super().__init__(program)
+        self._limits, self._records, self._modulus = limits, np.zeros((program.tree.tables.count, 3)), 0.0
+        self._layout = program.operations, program.tree.children, program.tree.tables.sizes, self._records, self._arena
         self._workspace = workspace()
-        self.heavy = np.flatnonzero(program.costs > _THREADED_COST).tolist()
+        self._heavy = np.flatnonzero(program.costs > _THREADED_COST).tolist()
 
     def load(self, semiring: Floats, logs: Array) -> float:
-        """Put the factors in the arena, each scaled to a largest weight of 1. Returns the log of the scale."""
-        self._semiring, self._code = semiring, semiring.code
-        scale = _load.compiled(self._code, logs, self._program.tree.shape.offsets, self._records, self._arena)
+        self._semiring, self._modulus = semiring, 0.0
+        scale = _load.compiled(semiring.code, logs, self._program.tree.shape.offsets, self._records, self._arena)
         if math.isnan(scale):
             raise RangeLost
         return float(scale)
 
-    def run(self, low: int, high: int) -> None:
-        if not _run.compiled(self._code, low, high, self.wanted, *self._layout, *self._program.axes, *self._workspace):
+    def residue(self, residues: Array, modulus: int) -> int:
+        """Z modulo a number, from the factors' entries modulo that. No sum of products may pass 2^53."""
+        self._semiring, self._modulus, self._arena[: len(residues)] = LINEAR, float(modulus), residues
+        for low, high in self._program.spans(0, len(self._program.operations)):
+            self._limits.check()
+            self.run(low, high, 0)
+        return int(self._arena[self._program.operations[-1, OUT]]) % modulus
+
+    def run(self, low: int, high: int, wanted: int) -> None:
+        for index in self._heavy[bisect_left(self._heavy, low) : bisect_left(self._heavy, high)]:
+            self._run_light(low, index, wanted)
+            self._run_heavy(index, wanted)
+            low = index + 1
+        self._run_light(low, high, wanted)
+
+    def _run_light(self, low: int, high: int, wanted: int) -> None:
+        tables = *self._layout, *self._program.axes, *self._workspace
+        if low < high and not _run.compiled(self._semiring.code, self._modulus, low, high, wanted, *tables):
             raise RangeLost
 
-    def run_heavy(self, index: int) -> None:
-        row, linear = self._program.operations[index].tolist(), self._semiring == LINEAR
-        if linear and not before_step.compiled(index, *self._layout):
+    def _run_heavy(self, index: int, wanted: int) -> None:
+        row, tree = self._program.operations[index].tolist(), self._program.tree
+        rescaled = self._semiring == LINEAR and not self._modulus
+        if rescaled and not before_step.compiled(index, *self._layout):
             raise RangeLost
-        children = self._program.tree.children
-        for child, (x, y, out, *columns) in zip(children[row[STEP]], (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist()):
-            if not (row[DOWN] and self.wanted <= child <= len(children)):
+        for child, (x, y, out, *columns) in zip(
+            tree.children[row[STEP]], (WAYS[1:] if row[DOWN] else WAYS[:1]).tolist()
+        ):
+            if not (row[DOWN] and wanted <= child <= len(tree.children)):
                 self._share(self._program.costs[index], row[STEP], row[x], row[y], row[out], tuple(columns))
-        if linear and not after_step.compiled(index, *self._layout, *self._program.axes):
+        if rescaled and not after_step.compiled(index, *self._layout, *self._program.axes):
             raise RangeLost
+        if self._modulus:
+            _reduce.compiled(self._arena[row[OUT] :][: tree.tables.sizes[tree.shape.count + row[STEP]]], self._modulus)
 
     def _share(self, cost: float, step: int, x: int, y: int, out: int, columns: tuple[int, ...]) -> None:
         starts, axes = self._program.axes
@@ -79,15 +100,15 @@ class CompiledExecutor:
         share = 1 if cost > _LONG_COST or 4 * threads > PARTS else PARTS if threads == 1 else 2
 
         def work(first: int, _: Limits) -> None:
-            _run_parts.compiled(self._code, *tables, columns, first, first + share, private, *workspace())
+            _run_parts.compiled(semiring.code, *tables, columns, first, first + share, private, *workspace())
 
         self._limits.map(work, range(0, PARTS, share))
         if private:
             semiring.add.reduce(results, out=arena[out : out + size])
 
-    def shift(self) -> float:
-        """The log of all that rescaling has taken out of the results."""
-        return -math.log(2) * float(self._records[:, SHIFT].sum()) if self._semiring == LINEAR else 0.0
+    def turn(self) -> float:
+        shift = math.log(2) * float(self._records[:, SHIFT].sum()) if self._semiring == LINEAR else 0.0
+        return super().turn() - shift
 
 
 def is_worthwhile(plan: ContractionPlan, repeats: float) -> bool:
@@ -136,9 +157,19 @@ def _load(semiring: int, logs: Array, offsets: Array, records: Array, arena: Arr
 
 
 @tight
-def _scale(table: Array, factor: float) -> None:
+def rescale(table: Array, shift: float) -> None:
+    if shift:
+        factor = 2.0**shift
+        for i in range(len(table)):
+            table[i] *= factor
+
+
+@tight
+def _reduce(table: Array, modulus: float) -> None:
+    """To whole numbers of the same residue that are smaller than the modulus, and of either sign."""
+    inverse = 1 / modulus
     for i in range(len(table)):
-        table[i] *= factor
+        table[i] -= modulus * ((table[i] * inverse + _ROUNDER) - _ROUNDER)
 
 
 @tight
@@ -158,8 +189,7 @@ def before_step(index: int, operations: Array, children: Array, sizes: Array, re
     node = len(children) + 1 + step
     if not operations[index, DOWN]:
         return records[children[step, 0], LOW] + records[children[step, 1], LOW] > FLOOR
-    if records[node, SHIFT]:
-        _scale(arena[out : out + sizes[node]], 2.0 ** records[node, SHIFT])
+    rescale(arena[out : out + sizes[node]], records[node, SHIFT])
     return True
 
 
@@ -183,13 +213,13 @@ def after_step(
     for axis in range(starts[step], starts[step + 1]):
         terms *= 1 if axes[axis, 3] else axes[axis, 0]
     high += math.log2(terms) if terms > 2 else terms - 1
-    if low < -_DRIFT or high > _DRIFT:
+    if low < -DRIFT or high > DRIFT:
         table = arena[out : out + sizes[node]]
         least, greatest = _extremes(table)
         low, high = (math.log2(least), math.log2(greatest)) if greatest > 0 else (0.0, 0.0)
-        if not -_DRIFT / 3 < high < _DRIFT / 3:
+        if not -DRIFT / 3 < high < DRIFT / 3:
             shift = -float(math.floor(high))
-            _scale(table, 2.0**shift)
+            rescale(table, shift)
     records[node, LOW], records[node, HIGH], records[node, SHIFT] = low + shift, high + shift, shift
     return low + shift > FLOOR
 
@@ -197,6 +227,7 @@ def after_step(
 @kernel
 def _run(
     semiring: int,
+    modulus: float,
     low: int,
     high: int,
     wanted: int,
@@ -210,9 +241,9 @@ def _run(
     scratch: Array,
     lists: Array,
 ) -> bool:
-    share = (np.int64(0), np.int64(1), low > high)
+    share, rescaled = (np.int64(0), np.int64(1), np.bool_(False)), semiring == SUMS and not modulus
     for index in range(low, high):
-        if semiring == SUMS and not before_step(index, operations, children, sizes, records, arena):
+        if rescaled and not before_step(index, operations, children, sizes, records, arena):
             return False
         step, down = operations[index, STEP], operations[index, DOWN]
         for side in range(1 + down):
@@ -223,6 +254,8 @@ def _run(
             xs, ys = arena[operations[index, WAYS[way, 0]] :], arena[operations[index, WAYS[way, 1]] :]
             result = arena[operations[index, WAYS[way, 2]] :]
             contract(semiring, xs, ys, result, axes[starts[step] : starts[step + 1]], columns, share, scratch, lists)
-        if semiring == SUMS and not after_step(index, operations, children, sizes, records, arena, starts, axes):
+        if rescaled and not after_step(index, operations, children, sizes, records, arena, starts, axes):
             return False
+        if modulus:
+            _reduce(arena[operations[index, OUT] :][: sizes[len(children) + 1 + step]], modulus)
     return True

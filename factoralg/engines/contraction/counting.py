@@ -15,18 +15,24 @@ _BITS, _SAFE_SUMS = 28, 127
 NONE = 1 << 60
 
 
-def moduli_for(bits: float) -> Array:
-    """Primes whose product exceeds 2^bits."""
-    odd, count = np.arange(3, 1 << _BITS // 2, 2), int(bits / (_BITS - 1)) + 1
-    primes = (n for n in range((1 << _BITS) - 1, 0, -2) if (n % odd).all())
-    return np.fromiter(primes, np.int64, count)
+def moduli_count(bits: float, each: int = _BITS) -> int:
+    return int(bits / (each - 1)) + 1
+
+
+def moduli_for(bits: float, each: int = _BITS) -> Array:
+    """Primes of `each` bits whose product exceeds 2^bits. There are more than 2^each / each / 2 to take from."""
+    odd = np.arange(3, math.isqrt(1 << each) + 1, 2)
+    primes = (n for n in range((1 << each) - 1, 0, -2) if (n % odd).all())
+    return np.fromiter(primes, np.int64, moduli_count(bits, each))
 
 
 def from_residues(residues: Array, moduli: Array) -> list[int]:
     """Chinese remainders, of residues[prime, number]."""
-    whole = math.prod(moduli.tolist())
-    units = np.array([whole // p * pow(whole // p, -1, p) for p in moduli.tolist()], object)
-    return (units @ residues.astype(object) % whole).tolist()
+    whole, numbers = math.prod(moduli.tolist()), np.zeros(residues.shape[1], object)
+    for prime, own in zip(moduli.tolist(), residues):
+        others = whole // prime
+        numbers += own.astype(object) * pow(others % prime, -1, prime) % prime * others
+    return (numbers % whole).tolist()
 
 
 @dataclass(frozen=True, eq=False)

@@ -2,11 +2,12 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
-from factoralg.engines.contraction.semirings import LOG, Floats, Semiring
+from factoralg.engines.contraction.executor import InArray
+from factoralg.engines.contraction.semirings import Floats, Semiring
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.planning.schedule import DOWN, STEP, WAYS, Program
 from factoralg.planning.tree import Tree
@@ -27,6 +28,27 @@ def walk(program: Program, span: slice, wanted: float = math.inf) -> Iterator[tu
             if not (row[DOWN] and wanted <= child <= len(children)):
                 tables = [(row[place], states, strides[column - 1]) for place, column in zip(way, way[3:])]
                 yield tables, tuple(axis for axis, stride in enumerate(tables[2][2]) if not stride)
+
+
+class Axis(NamedTuple):
+    """Its stride in both operands and the result is 0 where they lack it."""
+
+    states: int
+    x: int
+    y: int
+    out: int
+
+
+def merged(tables: list[tuple]) -> list[Axis]:
+    """The axes of one of `walk`'s contractions, with those that lie together in all three tables made one."""
+    axes: list[Axis] = []
+    for axis in sorted(
+        map(Axis, tables[0][1], *(strides for _, _, strides in tables)), key=lambda one: one[1:], reverse=True
+    ):
+        if axes and all(outer == inner * axis.states for outer, inner in zip(axes[-1][1:], axis[1:])):
+            axis = axis._replace(states=axis.states * axes.pop().states)
+        axes.append(axis)
+    return axes
 
 
 def _view(flat: Array, states: list[int], strides: list[int]) -> Array:
@@ -60,13 +82,12 @@ def contracted(tree: Tree, semiring: Semiring, leaf: Callable[[int], Array], lim
     return (tables.popitem()[1] if tables else leaf(0))[0]
 
 
-class EinsumExecutor:
-    semirings = (LOG,)
-    wanted = 0  # the factors after so many need no gradient
+class EinsumExecutor(InArray):
+    has_linear = False
 
-    def __init__(self, program: Program, arena: Array, limits: Limits) -> None:
-        self._program, self._arena, self._kept = program, arena, dict[tuple[int, int, int], list]()
-        self.heavy = np.flatnonzero(program.costs > 1e6).tolist()
+    def __init__(self, program: Program) -> None:
+        super().__init__(program)
+        self._kept = dict[tuple[int, int, int], list]()
 
     def load(self, semiring: Floats, logs: Array) -> float:
         self._semiring, offsets = semiring, self._program.tree.shape.offsets
@@ -74,19 +95,13 @@ class EinsumExecutor:
         self._arena[: len(logs)] = logs - spread(np.where(tops > -np.inf, tops, 0), offsets)
         return float(tops.sum())
 
-    def run(self, low: int, high: int) -> None:
+    def run(self, low: int, high: int, wanted: int) -> None:
         contractions: Iterable = (
             (*(_view(self._arena[place:], *layout) for place, *layout in tables), summed)
-            for tables, summed in walk(self._program, slice(low, high), self.wanted)
+            for tables, summed in walk(self._program, slice(low, high), wanted)
         )
         if high <= _KEPT_OPERATIONS:
-            key = low, high, self.wanted
+            key = low, high, wanted
             contractions = self._kept[key] = self._kept.get(key) or list(contractions)
         for x, y, out, summed in contractions:
             out[...] = self._semiring.contract(x, y, summed)
-
-    def run_heavy(self, index: int) -> None:
-        self.run(index, index + 1)
-
-    def shift(self) -> float:
-        return 0.0

@@ -3,16 +3,16 @@
 from __future__ import annotations
 
 import math
-from bisect import bisect_left
 from collections.abc import Callable, Iterable
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from factoralg.engines.contraction.batches.variants import Variants, run_variants
 from factoralg.engines.contraction.compiled import CompiledExecutor, is_worthwhile
-from factoralg.engines.contraction.decoding import decode
-from factoralg.engines.contraction.lanes import Variants, lanes_for, run_lanes
+from factoralg.engines.contraction.executor import Executor
+from factoralg.engines.contraction.on_torch import TorchExecutor
 from factoralg.engines.contraction.portable import EinsumExecutor
 from factoralg.engines.contraction.semirings import LINEAR, LOG, MAX, Floats, RangeLost
 from factoralg.errors import ImpossibleEvidence
@@ -20,13 +20,17 @@ from factoralg.network.runs import log_sum, reduce_runs, spread, to_logs
 from factoralg.network.shape import Network, Shape
 from factoralg.planning.budget import MAX_SECONDS, fitted_plan
 from factoralg.planning.plan import ContractionPlan
-from factoralg.planning.schedule import OUT, Program
+from factoralg.planning.schedule import Program
 from factoralg.planning.search import Strategy, search
 from factoralg.runtime.jit import Array
-from factoralg.runtime.limits import Limits
+from factoralg.runtime.limits import ENTRY_BYTES, Limits
 from factoralg.runtime.threads import cached
 
-EXECUTORS = "compiled", "einsum"
+EXECUTORS = "compiled", "einsum", "torch"
+# Rows that run one by one are shared out in so many parts, whatever the threads, so that sums keep one order.
+_SHARES = 64
+# A larger batch gains nothing on a device's overhead.
+_BATCH_BYTES = 1 << 28
 Outcome = TypeVar("Outcome")
 
 
@@ -36,8 +40,10 @@ class Runner:
     Without `executor`, the portable one is used until the process has had enough work to repay the compiled one.
     """
 
-    def __init__(self, plan: ContractionPlan, limits: Limits, executor: str | None = None, repeats: int = 1) -> None:
-        self.plan, self.limits = plan, limits
+    def __init__(
+        self, plan: ContractionPlan, limits: Limits, executor: str | None = None, repeats: int = 1, device: str = "cpu"
+    ) -> None:
+        self.plan, self.limits, self._device = plan, limits, device
         self._asked, self._repeats, self.executor = executor, repeats, executor or "einsum"
         self._idle: dict[bool, list[_Run]] = {False: [], True: []}
 
@@ -68,28 +74,53 @@ class Runner:
         total, beliefs = self.slice_beliefs(logs, LINEAR, range(self.plan.slices))
         return total, beliefs[: self.plan.strategy.shape.offsets[factors]]
 
-    def many_beliefs(self, rows: Variants | Array, factors: int) -> tuple[Array, Array]:
-        """For each variant or row of logs, log Z and the beliefs about its first `factors` factors."""
+    def many_beliefs(self, rows: Variants | Array, factors: int, weights: Array | None = None) -> tuple[Array, Array]:
+        """For each variant or row of logs, log Z and the beliefs about its first `factors` factors.
+
+        With `weights`, there is one row of beliefs, which is their weighted sum.
+        """
         shape = self.plan.strategy.shape
         variants = rows if isinstance(rows, Variants) else Variants.of_rows(shape, rows)
-        totals, beliefs = np.full(len(variants), np.nan), np.zeros((len(variants), shape.offsets[factors]))
-        if lanes := lanes_for(self.plan, len(variants), self.limits):
-            run_lanes(self.plan.down, variants, lanes, totals, beliefs, self.limits)
+        totals = np.full(len(variants), np.nan)
+        beliefs = np.zeros((len(variants) if weights is None else 1, shape.offsets[factors]))
+        if self.executor != "torch":
+            run_variants(self.plan, variants, weights, totals, beliefs, self.limits)
+        elif weights is None:
+            self._on_device(variants, factors, totals, beliefs)
 
-        def work(runner: Runner, row: int, limits: Limits) -> None:
-            limits.report("Rows", row / len(variants))
-            totals[row], beliefs[row] = runner.first_beliefs(variants.logs_of(row), factors)
+        def work(runner: Runner, part: Array, limits: Limits) -> Array:
+            summed = np.zeros(0 if weights is None else beliefs.shape[1])
+            for row in part.tolist():
+                limits.report("Rows", row / len(variants))
+                totals[row], own = runner.first_beliefs(variants.logs_of(row), factors)
+                if weights is None:
+                    beliefs[row] = own
+                else:
+                    summed += weights[row] * own
+            return summed
 
-        left = np.flatnonzero(np.isnan(totals)).tolist()
+        if not len(left := np.flatnonzero(np.isnan(totals))):
+            return totals, beliefs
         self._choose(len(left))
+        parts = np.array_split(left, min(len(left), _SHARES))
         # Rows share out better than the steps of one row do, where there is memory for an arena each.
         if len(left) > 1 and self.limits.threads * self.plan.peak_bytes <= self.limits.memory and self.is_compiled:
             shared = cache(lambda limits: Runner(self.plan, limits, self.executor))
-            self.limits.map(lambda row, limits: work(shared(limits), row, limits), left)
+            sums = self.limits.map(lambda part, limits: work(shared(limits), part, limits), parts)
         else:
-            for row in left:
-                work(self, row, self.limits)
-        return totals, beliefs
+            sums = [work(self, part, self.limits) for part in parts]
+        return totals, beliefs if weights is None else beliefs + sum(sums)
+
+    def _on_device(self, variants: Variants, factors: int, totals: Array, beliefs: Array) -> None:
+        if self.plan.slices > 1 or not len(self.plan.tree.children):
+            return
+        program = self.plan.down
+        step = max(1, min(self.limits.memory, _BATCH_BYTES) // (8 * program.size + ENTRY_BYTES * program.inputs))
+        for low in range(0, len(variants), step):
+            self.limits.report("Rows", low / len(variants))
+            logs, part = variants.logs_of(slice(low, low + step)), slice(low, low + step)
+            executor = TorchExecutor(program, self._device, len(logs))
+            totals[part], beliefs[part] = executor.beliefs_of_rows(logs, factors, self.limits)
 
     @property
     def is_compiled(self) -> bool:
@@ -157,6 +188,11 @@ class Runner:
         firsts, moves = self._gathering
         return firsts + spread(self._assignment(index) @ moves, self.plan.tree.shape.offsets)
 
+    def _executor_of(self, program: Program) -> Executor:
+        if self.executor == "torch":
+            return TorchExecutor(program, self._device)
+        return CompiledExecutor(program, self.limits) if self.executor == "compiled" else EinsumExecutor(program)
+
     def _attempt(self, down: bool, semiring: Floats, job: Callable[..., Outcome], *arguments: Any) -> Outcome:
         self._choose(1)
         self._idle[not down].clear()  # one arena at a time, or the peak would be their sum
@@ -164,9 +200,10 @@ class Runner:
         try:
             run = idle.pop()
         except IndexError:
-            run = _Run(self.plan.down if down else self.plan.up, self.executor, self.limits, self.plan.slices == 1)
+            program = self.plan.down if down else self.plan.up
+            run = _Run(program, self._executor_of(program), self.limits, self.plan.slices == 1)
         try:
-            if semiring != LINEAR or LINEAR in run.executor.semirings:
+            if semiring != LINEAR or run.executor.has_linear:
                 try:
                     return job(run, semiring, *arguments)
                 except RangeLost:
@@ -195,50 +232,35 @@ def mixture(parts: Iterable[tuple[float, Array]], semiring: Floats) -> tuple[flo
 
 
 class _Run:
-    """One program in one arena."""
+    """One program on one executor."""
 
-    def __init__(self, program: Program, executor: str, limits: Limits, reports: bool) -> None:
-        self.program, self.arena, self.limits, self.reports = program, np.empty(program.size), limits, reports
-        self.executor: Any
-        if executor == "compiled":
-            self.executor = CompiledExecutor(program, self.arena, limits)
-        else:
-            self.executor = EinsumExecutor(program, self.arena, limits)
-        self.done = np.cumsum(program.costs) / program.costs.sum()
+    def __init__(self, program: Program, executor: Executor, limits: Limits, reports: bool) -> None:
+        self.program, self.executor, self.limits, self.reports = program, executor, limits, reports
 
-    def _advance(self, low: int, high: int) -> None:
-        heavy = self.executor.heavy
-        for index in heavy[bisect_left(heavy, low) : bisect_left(heavy, high)]:
-            self.executor.run(low, index)
-            self.executor.run_heavy(index)
-            low = index + 1
-            if self.reports:
-                self.limits.report("Contracting", self.done[index])
-        self.executor.run(low, high)
+    def _advance(self, low: int, high: int, wanted: int = 0) -> None:
+        for first, end in self.program.spans(low, high):
+            if first > low and self.reports:
+                self.limits.report("Contracting", self.program.progress[first])
+            elif first > low:
+                self.limits.check()
+            self.executor.run(first, end, wanted)
 
     def up(self, semiring: Floats, logs: Array) -> float:
         """The total. Leaves the gradient at the root set for the way down."""
         scale = self.executor.load(semiring, logs)
         if scale == -math.inf or not self.program.phases:
-            self.arena[self.program.inputs] = 1.0 if semiring == LINEAR else 0.0
             return scale
-        _, low, high = self.program.phases[0]
-        self._advance(low, high)
-        place = self.program.operations[high - 1, OUT]
-        root = float(self.arena[place])
-        if semiring == LINEAR and root == 0:
-            return -math.inf
-        self.arena[place] = 1 / root if semiring == LINEAR else 0.0
-        return scale + self.executor.shift() + (math.log(root) if semiring == LINEAR else root)
+        self._advance(*self.program.phases[0][1:])
+        return scale + self.executor.turn()
 
     def beliefs(self, semiring: Floats, logs: Array, linear: bool, factors: int | None = None) -> tuple[float, Array]:
         offsets = self.program.tree.shape.offsets[: None if factors is None else factors + 1]
-        total, count, self.executor.wanted = self.up(semiring, logs), offsets[-1], len(offsets) - 1
-        if total == -math.inf:
-            return total, np.zeros(count)
+        total, count = self.up(semiring, logs), offsets[-1]
+        if total == -math.inf or not self.program.phases:  # without a step, the one table is a constant
+            return total, np.full(count, float(linear and total > -math.inf))
         for _, low, high in self.program.phases[1:]:
-            self._advance(low, high)
-        tables, gradients = self.arena[:count], self.arena[self.program.inputs :][:count]
+            self._advance(low, high, len(offsets) - 1)
+        tables, gradients = self.executor.tables(count)
         if semiring == LINEAR:
             if not gradients.max(initial=0) < np.inf:
                 raise RangeLost
@@ -252,10 +274,9 @@ class _Run:
 
     def states(self, semiring: Floats, logs: Array, states: Array, rng: np.random.Generator) -> float:
         total = self.up(semiring, logs)
-        pick = decode.sized(states.size * 20 + self.program.costs.sum() / 10)
         for down, low, high in self.program.phases[1:] if total > -math.inf and states.size else ():
             if down:
-                pick(semiring.code, self.program.operations[low:high], *self.program.axes, self.arena, states, rng)
+                self.executor.choose(low, high, states, rng)
             else:
                 self._advance(low, high)
         return total

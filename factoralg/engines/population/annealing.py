@@ -12,6 +12,7 @@ from factoralg.engines.population.blocks import BlockMover
 from factoralg.engines.population.jumps import useful_jumps
 from factoralg.engines.population.lanes import VECTOR, aligned, flattened, pick, swap
 from factoralg.engines.population.path import Jump, Mover
+from factoralg.engines.population.rules import RuleMover
 from factoralg.engines.population.spins import SpinMover
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.network.core import Core
@@ -38,12 +39,14 @@ _SNAPSHOT_GAP, _JUMP_GAP = 24, 2
 
 def single_moves(core: Core, limits: Limits) -> Mover:
     """The fastest way to redraw this core's variables one by one."""
+    if core.rules is not None:
+        return RuleMover(core, limits)
     return SpinMover(core) if SpinMover.suits(core) else BlockMover(core, limits)
 
 
 def sweep_work(core: Core) -> float:
     """The nanoseconds of one replica's sweep of those."""
-    return (SpinMover if SpinMover.suits(core) else BlockMover).work_on(core)
+    return (RuleMover if core.rules else SpinMover if SpinMover.suits(core) else BlockMover).work_on(core)
 
 
 class Population:
@@ -205,6 +208,6 @@ class Course:
             self._jump(population, done)
             if (sweeps - 1 - done) % min(_SNAPSHOT_GAP, sweeps // 2 + 1) == 0:
                 beliefs += mover.entry_sums(population.states, shares)
-        chances = mover.state_sums(tallies, sweeps).reshape(core.unary_count, *shares.shape)
-        beliefs[:, : core.unary_count] = np.einsum("sir,ir->is", chances, shares)
+        chances = mover.state_sums(tallies, sweeps)
+        beliefs[:, : len(chances)] = np.einsum("sir,ir->is", chances.reshape(len(chances), *shares.shape), shares)
         return normalized(beliefs, core.shape.offsets)

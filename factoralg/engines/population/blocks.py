@@ -26,7 +26,7 @@ _FEW_ODD, _SHORT_ROW = 5, 32
 # Adding a value below this and taking it off again would cost the others their digits.
 _PRECISE = -30.0
 # Sums of the tables must stay within single precision.
-_LEAST_LOG, _QUENCHING = -1e15, 1e4
+_LEAST_LOG, QUENCHING = -1e15, 1e4
 # After so many wide blocks, the variables that none of them holds are redrawn alone.
 _MOST_BLOCKS = 4
 # Rows at the start of the scratch.
@@ -90,7 +90,7 @@ def _add_row(target: Array, logs: Array, low: int, high: int, places: Array) -> 
 
 
 @fused
-def _eliminate(program: Program, logs: Array, states: Array, bucket: int, scratch: Array, places: Array) -> None:
+def eliminate(program: Program, logs: Array, states: Array, bucket: int, scratch: Array, places: Array) -> None:
     """Adds the bucket's terms, turns its table into conditional probabilities and passes its message on."""
     first, size, lanes = program.rows[bucket], program.sizes[bucket], len(places)
     count = program.cards[program.scopes[program.scope_starts[bucket + 1] - 1]]
@@ -131,7 +131,7 @@ def _eliminate(program: Program, logs: Array, states: Array, bucket: int, scratc
 
 
 @fused
-def _draw(
+def draw(
     program: Program, states: Array, bucket: int, seed: int, tallies: Array, scratch: Array, places: Array
 ) -> None:
     scope = program.scopes[program.scope_starts[bucket] : program.scope_starts[bucket + 1]]
@@ -180,9 +180,9 @@ def _sweep(
                 for lane in range(len(row)):
                     row[lane] = ZERO
             for bucket in range(low, high):
-                _eliminate(program, logs, tiles[tile], bucket, scratch, places)
+                eliminate(program, logs, tiles[tile], bucket, scratch, places)
             for bucket in range(high - 1, low - 1, -1):
-                _draw(program, tiles[tile], bucket, seeds[tile], tallies[tile], scratch, places)
+                draw(program, tiles[tile], bucket, seeds[tile], tallies[tile], scratch, places)
 
 
 def _wide_blocks(shape: Shape, order: Array, bits: int, rng: np.random.Generator, limits: Limits) -> list[Array]:
@@ -267,8 +267,10 @@ class BlockMover:
         lookups = np.minimum(shape.sizes[shape.slot_factors] / cards / 16, 0.3)
         return float(cards @ lookups + 0.4 * len(cards) + 0.6 * core.unary_count + 0.6 * core.shape.count)
 
-    def __init__(self, core: Core, limits: Limits, order: Array | None = None, bits: int = 0) -> None:
-        self.core, self.path, shape = core, Path(core), core.shape
+    def __init__(
+        self, core: Core, limits: Limits, order: Array | None = None, bits: int = 0, path: Path | None = None
+    ) -> None:
+        self.core, self.path, shape = core, path or Path(core), core.shape
         blocks = [] if order is None else _wide_blocks(shape, order, bits, np.random.default_rng(0), limits)
         self._program, entries = _program(shape, blocks)
         program, self.constant = self._program, self.path.constant + np.log(shape.cards).sum()
@@ -295,12 +297,15 @@ class BlockMover:
     def decoded(self, states: Array) -> Array:
         return states.copy()
 
-    def _run(self, states: Array, soft: float, hard: float, rng: np.random.Generator, tallies: Array | None) -> None:
+    def arguments(
+        self, states: Array, soft: float, hard: float, rng: np.random.Generator, tallies: Array | None
+    ) -> tuple:
+        """Those of a kernel that sweeps, with the weights and the penalties scaled so."""
         logs = np.float32(soft) * self._soft + np.float32(min(hard, -_LEAST_LOG)) * self._hard
         lanes, seeds = states.shape[2], rng.integers(1 << 32, size=len(states))
         tallies = np.empty((len(states), 0, lanes), np.float32) if tallies is None else tallies
         scratch = aligned((self._rows, lanes), np.float32), aligned((lanes,), np.uint32)
-        _sweep.compiled(self._program, logs, states, seeds, tallies, *scratch)
+        return self._program, logs, states, seeds, tallies, *scratch
 
     def advance(self, states: Array, before: float, after: float, rng: np.random.Generator) -> Array:
         gains = _scores(Network(self.core.shape, self.path.at(after) - self.path.at(before)), states)
@@ -308,10 +313,10 @@ class BlockMover:
         return gains
 
     def sweep(self, states: Array, t: float, rng: np.random.Generator, tallies: Array | None = None) -> None:
-        self._run(states, min(t, 1.0), t, rng, tallies)
+        _sweep.compiled(*self.arguments(states, min(t, 1.0), t, rng, tallies))
 
     def quench(self, states: Array, rng: np.random.Generator) -> None:
-        self._run(states, _QUENCHING, _QUENCHING * self.path.end, rng, None)
+        _sweep.compiled(*self.arguments(states, QUENCHING, QUENCHING * self.path.end, rng, None))
 
     def blank_tallies(self, states: Array) -> Array:
         return aligned((len(states), self.core.unary_count, states.shape[2]), np.float32)
@@ -322,14 +327,18 @@ class BlockMover:
         )
 
     def entry_sums(self, states: Array, shares: Array) -> Array:
-        islands = np.split(flattened(states), len(shares), axis=1)
-        return np.array([tally(self.core, np.ascontiguousarray(own), share) for own, share in zip(islands, shares)])
+        return island_tallies(self.core, states, shares)
 
     def jumping(self, jump: Jump) -> Callable[[Array, float], Array]:
         factors, images = jump.changing(self.core)
         shape, entries = self.core.shape.select(factors), self.core.shape.entries_of(factors)
         soft, hard = (part[images] - part[entries] for part in (self.path.soft, self.path.hard))
         return lambda states, t: _scores(Network(shape, min(t, 1.0) * soft + t * hard), states)
+
+
+def island_tallies(core: Core, indices: Array, shares: Array) -> Array:
+    islands = np.split(flattened(indices), len(shares), axis=1)
+    return np.array([tally(core, np.ascontiguousarray(own), share) for own, share in zip(islands, shares)])
 
 
 def _scores(network: Network, states: Array) -> Array:

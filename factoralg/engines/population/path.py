@@ -19,17 +19,19 @@ from factoralg.runtime.jit import Array
 class Path:
     """From equal weights at t = 0 to the model at t = 1, with its zeros as penalties that go on growing after that."""
 
-    def __init__(self, core: Core) -> None:
+    def __init__(self, core: Core, rule_ranges: Array | None = None, rule_links: int = 0) -> None:
+        """Rules beside the core's tables have these ranges of log weights, and so many variables in all."""
         offsets, ranges = core.shape.offsets, spans(core)
         tops = reduce_runs(np.maximum, core.logs, offsets)
         self.soft, self.constant = np.maximum(core.logs - spread(tops, offsets), -spread(ranges, offsets)), tops.sum()
         fields = np.bincount(core.shape.members, ranges[core.shape.slot_factors] ** 2, 1)
         # At t = 1 a penalty outweighs a typical variable's field, and at `end` all the other tables together.
-        penalty = 4 + math.sqrt(fields.mean())
+        self.penalty = penalty = 4 + math.sqrt(fields.mean())
+        ranges = ranges if rule_ranges is None else np.append(ranges, rule_ranges)
         self.hard = -penalty * np.isneginf(core.logs)
-        self.end = (800 + ranges.sum()) / penalty if self.hard.any() else 1.0
+        self.end = (800 + ranges.sum()) / penalty if self.hard.any() or rule_links else 1.0
         # Up to here, the weights of all states are much alike.
-        self.first_step = 1 / max(math.sqrt(ranges @ ranges + penalty**2 * core.has_zeros.sum()), 10)
+        self.first_step = 1 / max(math.sqrt(ranges @ ranges + penalty**2 * (core.has_zeros.sum() + rule_links)), 10)
 
     def at(self, t: float) -> Array:
         return min(t, 1.0) * self.soft + t * self.hard
@@ -90,7 +92,7 @@ class Mover(Protocol):
     def blank_tallies(self, states: Array) -> Array: ...
 
     def state_sums(self, tallies: Array, sweeps: int) -> Array:
-        """From what so many sweeps added up, the mean probability of each state, as [state, replica]."""
+        """From what so many sweeps added up, the mean probability of each state that it moves, as [state, replica]."""
 
     def entry_sums(self, states: Array, shares: Array) -> Array:
         """For each row of `shares`, which are those of one island's replicas, the share that selects each entry."""

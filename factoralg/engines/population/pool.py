@@ -56,12 +56,12 @@ class Pool:
             # Widely scattered estimates miss the rare large ones that would bring their mean up.
             spread = math.sqrt(max(1 / worth - 1 / ISLANDS, scatter**2 / ISLANDS) * ISLANDS / (ISLANDS - 1))
             log_z_error = COVER * (spread + _UNSEEN / self.replicas) + max(scatter - 1, 0) ** 2 / 2
-        beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count]
+        beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count] * core.shown
         # Islands that disagree about Z by far have each seen only a part of it.
         error = COVER * float(own.max(initial=0)) + max(scatter - _SOUND_SCATTER, 0) / _SOUND_SCATTER / 4
         return Estimate(
             claim := Claim.of(log_z, log_z_error, measured=True),
-            Claim(beliefs[: core.unary_count], error, own),
+            Claim(beliefs[: core.unary_count] * core.shown, error, own),
             beliefs,
             entry_error=COVER * float(noise.max() - own.max(initial=0)),
             change=min(error, 1.0) / COVER,

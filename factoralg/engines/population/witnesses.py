@@ -78,7 +78,7 @@ class Witnesses:
             return Estimate()
         places = self.peaks + core.shape.state_starts[:-1, None]
         shares = np.bincount(places.ravel(), np.tile(np.exp(logs - logs.max()), len(places)), core.unary_count)
-        return Estimate(floor=float(log_sum(logs)), state_floors=to_logs(shares) + logs.max())
+        return Estimate(floor=float(log_sum(logs)), state_floors=to_logs(shares * core.shown) + logs.max())
 
     def with_images(self) -> Array:
         """The states, and then all of them again under each symmetry of the model."""

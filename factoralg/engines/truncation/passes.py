@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,10 +14,9 @@ from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES, Pro
 from factoralg.engines.truncation.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.engines.truncation.tape import Tape
 from factoralg.errors import TooExpensive
-from factoralg.network.core import Core
 from factoralg.network.runs import spread, starts_of
 from factoralg.network.shape import Shape
-from factoralg.planning.search import Strategy, search
+from factoralg.planning.search import search
 from factoralg.planning.truncated import (
     FREE_LISTING,
     MAX_PASSES,
@@ -73,12 +72,6 @@ class Truncation:
         return Truncation(
             TruncatedPlan(search(shape, limits, tau=tau), tau, range(len(shape.cards)), limits.memory), limits
         )
-
-    def within(self, part: Core) -> Truncation:
-        """The same order and limits for a core that was reduced from ours."""
-        strategy = Strategy.given(part.shape, np.argsort(self._positions[part.variables]))
-        plan = TruncatedPlan(strategy, self.plan.tau, [self.plan.names[v] for v in part.variables], self._memory)
-        return Truncation(plan, replace(self.limits, memory=max(self._memory - self.bytes, plan.least_bytes)))
 
     @property
     def batch_size(self) -> int:

@@ -30,7 +30,7 @@ from factoralg.methods.truncated.marginal_map import MarginalSearch
 from factoralg.methods.truncated.method import Truncated
 from factoralg.methods.truncated.populations import Populations
 from factoralg.methods.truncated.stages import Stages
-from factoralg.methods.truncated.state_search import beamed, wandering
+from factoralg.methods.truncated.state_search import beamed, past_helpers, wandering
 from factoralg.methods.truncated.tuning import TUNING, Tuning
 from factoralg.network.core import Core
 from factoralg.planning.search import SECOND, search
@@ -209,7 +209,8 @@ class Anytime:
                     plans = train_plans(core, tuning.beam_tau, core.variables, tuning, part, forced=False)  # type: ignore[arg-type]
                     for state in beamed(core, plans[-1], tuning, part) if plans else ():
                         fusion.keep(state)
-            fusion.search(wandering(fusion, tuning, limits) if with_passes else iter(()))
+            proposals = wandering(fusion, tuning, limits) if with_passes else iter(())
+            fusion.search(proposals if core.rules is None else past_helpers(core, limits))
         finally:
             best.keep(MostProbable.of(model, fusion.state, start.upper_bound), _likelier)
 

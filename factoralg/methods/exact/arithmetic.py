@@ -3,69 +3,122 @@
 import math
 from collections.abc import Sequence
 from fractions import Fraction
+from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.factor import Factor, stored
 from factoralg.algebra.model import Model, lowered
-from factoralg.algebra.scalars import Scalar, is_symbolic, rational, scalar
+from factoralg.algebra.scalars import Scalar, exact_logs, is_symbolic, rational, scalar
+from factoralg.engines.contraction.compiled import CompiledExecutor
+from factoralg.engines.contraction.counting import from_residues, moduli_count, moduli_for
 from factoralg.engines.contraction.portable import contracted
+from factoralg.engines.contraction.runner import Runner
 from factoralg.engines.contraction.semirings import Objects
 from factoralg.errors import TooExpensive
+from factoralg.methods.rules.expansion import written_out
+from factoralg.methods.rules.resolution import resolved
 from factoralg.network.shape import Shape
 from factoralg.planning.budget import MAX_SECONDS
-from factoralg.planning.search import search
-from factoralg.planning.tree import Tree
+from factoralg.planning.plan import ENTRY_COST, ContractionPlan
+from factoralg.planning.search import SECOND, Strategy, search
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
 
+# Nanoseconds and bytes of an operation on Python's integers, and nanoseconds of a step in the portable walker.
+_OBJECT_COST, _OBJECT_BYTES, _STEP_COST = 200.0, 300, 1e5
+# Nanoseconds of a compiled step at the least. And of Python's integers, that are worth a wait for the kernels.
+_RESIDUE_STEP, _WORTH_RESIDUES = 1e3, 3e8
+
 
 def exact_z(model: Model, limits: Limits) -> Scalar:
     lowered(model).require_fit(limits)
+    source = lowered(model := resolved(model, limits)).plain
+    written = written_out(model, source.shape, limits)
     weights = [
-        np.array(lowered(model).findings.get(i, [1] * count), object)
-        for i, count in enumerate(lowered(model).cards.tolist())
+        np.array(source.findings.get(i, [1] * count), object) for i, count in enumerate(written.shape.cards.tolist())
     ]
     allowed = [np.flatnonzero(row != 0) for row in weights]
     if not all(map(len, allowed)):
         return 0
-    whole = lowered(model).factor_shape().with_unaries_first()
-    counts = np.array([len(states) for states in allowed], np.int64)
+    whole, counts = written.shape.with_unaries_first(), np.array([len(states) for states in allowed], np.int64)
     kept = whole.keeping(counts[whole.members] > 1)
     kept = Shape(counts[counts > 1], kept.starts, (np.cumsum(counts > 1) - 1)[kept.members])
-    strategy = search(kept.extended(Shape.of(kept.cards, [()])), limits)
-    # An operation on Python's integers takes some 200 ns and 100 bytes.
-    if 200 * strategy.cost > 1e9 * MAX_SECONDS or 300 << strategy.width > limits.memory:
-        raise TooExpensive(
-            f"Width {strategy.width} is too much for exact arithmetic. Use fa.log_partition.", strategy.width
-        )
-    tables = [
-        table[np.ix_(*(allowed[v] for v in scope))].reshape([counts[v] for v in scope if counts[v] > 1])
-        if scope
-        else table
-        for table, scope in zip([*weights, *map(_exact_weights, model.factors)], whole.scopes())
-    ]
-    return _contract_exactly(strategy.tree, [*tables, np.array(1, object)], limits)
+    strategy = search(kept.extended(Shape.of(kept.cards, [()])).ranked_as(written.shape, counts > 1), limits)
+    if strategy.cost > SECOND * MAX_SECONDS or 4 << strategy.width > limits.memory:
+        raise _refusal(strategy)
+    tables = [*weights, *map(_exact_weights, source.factors), *(table.weights for table in written.tables)]
+    for f in np.unique(whole.slot_factors[(counts < whole.cards)[whole.members]]).tolist():
+        tables[f] = tables[f][np.ix_(*(allowed[v] for v in whole.scope(f)))]
+    return _contract_exactly(strategy, [*map(np.ravel, tables), np.ones(1)], limits)
+
+
+def _refusal(strategy: Strategy) -> TooExpensive:
+    return TooExpensive(
+        f"Width {strategy.width} is too much for exact arithmetic. Use fa.log_partition.", strategy.width
+    )
 
 
 def _exact_weights(factor: Factor) -> Array:
     table, is_log = stored(factor)
-    entries = table.ravel().tolist()
-    if is_log:
-        sympy = load("sympy")
-        entries = [1 if entry == 0 else 0 if entry == -math.inf else sympy.exp(entry) for entry in entries]
-    return np.array([rational(entry) for entry in entries], object).reshape(factor.shape)
+    if not is_log:
+        return table
+    if ((table == 0) | (table == -math.inf)).all():
+        return 1.0 * (table == 0)
+    exp = load("sympy").exp
+    entries = [1 if entry == 0 else 0 if entry == -math.inf else exp(entry) for entry in table.ravel().tolist()]
+    return np.array(entries, object).reshape(factor.shape)
 
 
-def _contract_exactly(tree: Tree, tables: Sequence[Array], limits: Limits) -> Scalar:
-    entries = [entry for table in tables for entry in table.ravel().tolist()]
+def _in_objects(strategy: Strategy, leaves: Sequence[Array], limits: Limits) -> Any:
+    if _OBJECT_COST * strategy.cost > SECOND * MAX_SECONDS or _OBJECT_BYTES << strategy.width > limits.memory:
+        raise _refusal(strategy)
+    return contracted(strategy.tree, Objects(), lambda factor: leaves[factor].astype(object), limits)
+
+
+def _whole_numbers(table: Array) -> tuple[Array, int]:
+    """The table times the least number that makes all its entries whole, and that number."""
+    if table.dtype == float and table.max() < 2**53 and (table == np.rint(table)).all():
+        return table.astype(np.int64), 1
+    entries = list(map(rational, table.tolist()))
+    scale = math.lcm(*(entry.denominator for entry in entries))
+    numbers = [int(entry * scale) for entry in entries]
+    return np.array(numbers, np.int64 if max(numbers) < 2**53 else object), scale
+
+
+def _contract_exactly(strategy: Strategy, tables: Sequence[Array], limits: Limits) -> Scalar:
     # Ring elements multiply far faster than expressions, and integers than Fractions.
-    if any(map(is_symbolic, entries)):
+    if any(is_symbolic(entry) for table in tables if table.dtype == object for entry in table.tolist()):
         sympy = load("sympy")
-        elements = iter(sympy.sring([sympy.sympify(entry, strict=True) for entry in entries])[1])
+        entries = [sympy.sympify(rational(entry), strict=True) for table in tables for entry in table.tolist()]
+        elements = iter(sympy.sring(entries)[1])
         leaves = [np.fromiter(elements, object, table.size) for table in tables]
-        return scalar(contracted(tree, Objects(), leaves.__getitem__, limits).as_expr())
-    scales = [math.lcm(*(entry.denominator for entry in table.ravel())) for table in tables]
-    leaves = [np.array([int(entry * scale) for entry in t.ravel()], object) for t, scale in zip(tables, scales)]
-    return scalar(Fraction(contracted(tree, Objects(), leaves.__getitem__, limits), math.prod(scales)))
+        return scalar(_in_objects(strategy, leaves, limits).as_expr())
+    wholes, scales = zip(*map(_whole_numbers, tables))
+    total = _by_residues(strategy, np.concatenate(wholes), limits)
+    return scalar(Fraction(_in_objects(strategy, wholes, limits) if total is None else total, math.prod(scales)))
+
+
+def _by_residues(strategy: Strategy, entries: Array, limits: Limits) -> int | None:
+    """One pass in floats gives Z's size, and one more for each prime its residue. None if that is the slower way."""
+    tree = strategy.tree
+    in_objects = _OBJECT_COST * strategy.cost + _STEP_COST * len(tree.children)
+    plan = ContractionPlan(strategy, tree, math.inf, ())
+    if in_objects < _WORTH_RESIDUES or 8 * plan.up.size > limits.memory:
+        return None
+    log_z = Runner(plan, limits, "compiled").log_total(exact_logs(entries))
+    if log_z == -math.inf:
+        return 0
+    # A step's sums of products must stay whole in a float.
+    each = int(52 - (tree.union_bits - tree.tables.bits[tree.shape.count :]).max()) // 2
+    bits = log_z / math.log(2) * (1 + 1e-9) + 2
+    count = moduli_count(bits, max(each, 2))
+    cost = count * (tree.cost / 3 + _RESIDUE_STEP * len(tree.children) + ENTRY_COST * len(entries))
+    if count > 2.0**each / max(each, 1) / 2 - 2 or cost > min(in_objects, SECOND * MAX_SECONDS):
+        return None
+    executor, moduli, residues = CompiledExecutor(plan.up, limits), moduli_for(bits, each), []
+    for done, prime in enumerate(moduli.tolist()):
+        limits.report("Counting", done / count)
+        residues.append([executor.residue(entries % prime, prime)])
+    return from_residues(np.array(residues), moduli)[0]

@@ -4,85 +4,125 @@ from __future__ import annotations
 
 import math
 from fractions import Fraction
+from functools import partial
 from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
-from factoralg.engines.contraction.counting import NONE, Counts, from_residues, moduli_for
+from factoralg.algebra.lowering import Lowered
+from factoralg.algebra.model import Model, lowered, polynomial_model, with_findings, with_rules
+from factoralg.algebra.rules.definitions import fraction
+from factoralg.algebra.scalars import Scalar
+from factoralg.engines.contraction.counting import NONE, Counts, from_residues, moduli_count, moduli_for
 from factoralg.engines.contraction.portable import contracted
 from factoralg.errors import InvalidInput, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.exact.sums import require_affordable
-from factoralg.network.core import reduce
-from factoralg.network.runs import reduce_runs, spread
+from factoralg.methods.exact.sums import for_vectors, require_affordable
+from factoralg.network.runs import reduce_runs, run_argmax, spread
 from factoralg.planning.tree import Tree
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 # Steps of the grid within one table. With more, any floats would seem to lie on some grid.
 MAX_STEPS = 10**5
-# The share of the largest difference by which floats may miss the grid.
-_ROUNDING = 1e-12
+# The share of its own size by which rounding may have moved a log weight that is no whole number.
+_ROUNDING = 1e-13
+# Differences of energy are told apart only if they are this many times what rounding may have done to any of them.
+_MARGIN = 100
+
+
+def energies_of(model: Model) -> tuple[Model, Scalar]:
+    """The model whose log weights are minus the energies, but for a constant that is kept exact."""
+    source = lowered(model).plain
+    if source.polynomial is None:
+        return model, 0
+    constant, findings = source.polynomial.coefficient(), source.findings
+    if source.is_energy:  # neither beta nor a likelihood is part of this energy
+        findings = {i: tuple(int(weight != 0) for weight in weights) for i, weights in findings.items()}
+    rest = polynomial_model(source.polynomial - constant, -1 if source.is_energy else 1, False, model.variables)
+    return with_rules(with_findings(rest, findings), lowered(model).rules), constant if source.is_energy else -constant
+
+
+def _levels(source: Lowered) -> tuple[Array, Fraction, Fraction, float]:
+    """Each entry's number of steps above its table's least energy; the step; the sum of those least; their size."""
+    core, given = source.core, source.network
+    offsets, possible = core.shape.offsets, core.logs > -np.inf
+    sizes = core.gather(*(np.abs(np.where(logs > -np.inf, logs, 0)) for logs in (given.logs, source.state_logs)))
+    whole = (given.logs == np.rint(given.logs)).all() and not source.state_logs[source.state_logs > -np.inf].any()
+    doubts = 0 * sizes if whole else _ROUNDING * sizes
+    tops = reduce_runs(np.maximum, core.logs, offsets)
+    rises = np.where(possible, spread(tops, offsets) - core.logs, 0)
+    doubts = doubts + spread(doubts[offsets[:-1] + run_argmax(core.logs, offsets)], offsets)
+    # Tables that were added together may have hidden a small difference in a large one.
+    own = (spread(core.tops(given.logs), given.shape.offsets) - given.logs)[core.kept]
+    least = own.min(initial=np.inf, where=own > 2 * _ROUNDING * np.abs(given.logs[core.kept]))
+    if least < _MARGIN * doubts[:-1].max(initial=0) or sizes.max() >= 2**53:
+        raise InvalidInput(
+            f"Floats cannot tell the energies apart beside a log weight of {sizes.max():.6g}. "
+            "Make a large penalty a hard zero, or scale the coefficients to whole numbers below 2^53."
+        )
+    rises[rises <= doubts] = 0
+    step = _common_step(rises, doubts)
+    levels = np.where(possible, np.rint(rises / float(step)).astype(np.int64), NONE)
+    return levels, step, -sum(map(Fraction, tops.tolist()), Fraction()), float(np.abs(tops).sum())
 
 
 def counts_by_energy(
-    model: Model, lowest: int | None, method: Exact, limits: Limits, tau: int | None
+    model: Model, constant: Scalar, lowest: int | None, method: Exact, limits: Limits, tau: int | None
 ) -> dict[Any, int]:
-    source = lowered(model)
-    if source.is_energy and source.polynomial is not None:  # neither beta nor a likelihood is part of this energy
-        network = lowered(Model.from_energy(source.polynomial, variables=model.variables)).network
-        core = reduce(network, np.where(source.state_logs > -np.inf, 0, -np.inf))
-    else:
-        core = source.core
-    offsets, possible = core.shape.offsets, core.logs > -np.inf
-    tops = reduce_runs(np.maximum, core.logs, offsets)
-    rises = np.where(possible, spread(tops, offsets) - core.logs, 0)
-    step = _common_step(rises)
-    levels = np.rint(rises / step).astype(np.int64)
-    whole, levels = int(reduce_runs(np.maximum, levels, offsets).sum()) + 1, np.where(possible, levels, NONE)
-
-    strategy = method.strategy_over(model, core.shape, core.variables, limits, tau)
-    elimination, moduli = strategy.elimination, moduli_for(np.log2(core.shape.cards).sum())
-    if tau is not None and elimination.width > tau:
-        raise TooExpensive(
-            f"density_of_states is exact only, and needs tau={elimination.width} here.", elimination.width
-        )
+    core, (levels, step, base, size) = lowered(model).core, _levels(lowered(model))
+    offsets, bits = core.shape.offsets, float(np.log2(core.shape.cards[core.shown[core.shape.state_starts[:-1]]]).sum())
+    whole = int(reduce_runs(np.maximum, levels * (levels < NONE), offsets).sum()) + 1
     window = whole if lowest is None else min(whole, 2 * lowest - 1)
-    tree, leaves = Tree.following(core.shape, elimination), Counts(moduli, 1).leaves(levels)
+    strategy = for_vectors(method, moduli_count(bits) * window).strategy(model, limits, tau)
+    if tau is not None and (width := strategy.elimination.width) > tau:
+        raise TooExpensive(f"density_of_states is exact only, and needs tau={width} here.", width)
     while True:
         # Tables hold about half the whole range of energies, on the average.
-        require_affordable(
-            strategy, len(moduli) * (window + 8) // 2, method, limits, "Pass a smaller lowest=, or evidence."
-        )
-        root = contracted(
-            tree, Counts(moduli, window), lambda factor: leaves[offsets[factor] : offsets[factor + 1]], limits
-        )
-        found = [(int(root[0, 0]) + k, count) for k, count in enumerate(from_residues(root[:, 1:], moduli)) if count]
+        advice = "Pass a smaller lowest=, or evidence." if window > 1 else f"Its counts may have {bits:,.0f} bits."
+        require_affordable(strategy, moduli_count(bits) * (window + 8) // 2, method, limits, advice)
+        counts = Counts(moduli_for(bits), window)
+        tree = Tree.following(core.shape, strategy.elimination)
+        root = contracted(tree, counts, partial(_leaf, counts, levels, offsets), limits)
+        found = [
+            (int(root[0, 0]) + k, count) for k, count in enumerate(from_residues(root[:, 1:], counts.moduli)) if count
+        ]
         if window == whole or not found or len(found) >= (lowest or 0):
-            base = -math.fsum(tops)
-            return {_plain(base + level * step, abs(base) + level * step): count for level, count in found[:lowest]}
+            break
         window = min(whole, 4 * window)
+    density = {
+        _plain(fraction(constant) + base + level * step, size + float(level * step)): count
+        for level, count in found[:lowest]
+    }
+    if len(density) < len(found[:lowest]):
+        raise InvalidInput("Floats cannot tell the energies apart beside their constant part. Take that out.")
+    return density
 
 
-def _common_step(rises: Array) -> float:
-    """The greatest common divisor of some floats."""
-    distinct, parts = np.unique(np.append(rises, 0)), 1
-    if (top := float(distinct[-1])) == 0:
-        return 1.0
-    while (misses := np.abs((scaled := distinct / top * parts) - np.rint(scaled))).max() > _ROUNDING * parts:
-        worst = Fraction(distinct[misses.argmax()] / top).limit_denominator(MAX_STEPS)
+def _leaf(counts: Counts, levels: Array, offsets: Array, factor: int) -> Array:
+    return counts.leaves(levels[offsets[factor] : offsets[factor + 1]])
+
+
+def _common_step(rises: Array, doubts: Array) -> Fraction:
+    """The greatest common divisor of some floats, each of which may be off by its doubt."""
+    rises, doubts, parts = rises[rises > 0], doubts[rises > 0], 1
+    if not len(rises):
+        return Fraction(1)
+    top = float(rises.max())
+    allowed = (doubts + doubts[rises.argmax()] * rises / top) / top + 1e-15 * rises / top
+    while (misses := np.abs((scaled := rises / top * parts) - np.rint(scaled)) - allowed * parts).max() > 0:
+        worst = Fraction(rises[misses.argmax()] / top).limit_denominator(MAX_STEPS)
         if (finer := math.lcm(parts, worst.denominator)) == parts or finer > MAX_STEPS:
             raise InvalidInput(
-                f"The energies lie on no common grid: the differences {top:.6g} and {distinct[misses.argmax()]:.6g} "
+                f"The energies lie on no common grid: the differences {top:.15g} and {rises[misses.argmax()]:.15g} "
                 f"are not multiples of one step, with at most {MAX_STEPS:,} in a table. Round the coefficients."
             )
         parts = finer
-    return top / parts
+    return Fraction(top) / parts
 
 
-def _plain(energy: float, size: float) -> float:
+def _plain(energy: Fraction, size: float) -> float:
     """A whole number or a short decimal, if it is one but for rounding."""
-    if abs((short := round(energy, 6)) - energy) > 1e-14 * size:
-        return energy
-    return int(short) if short.is_integer() else short
+    if abs((short := round(energy, 6)) - energy) > 1e-14 * size + 1e-16 * abs(energy):
+        return float(energy)
+    return int(short) if short.denominator == 1 else float(short)

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
@@ -28,7 +29,7 @@ def log_table(model: Model, names: list, limits: Limits) -> tuple[Array, float]:
     axes = [name for name in names if counts[name] > 1]
     findings = [Factor((model.variables[i],), weights) for i, weights in lowered(model).findings.items()]
     table, constant = np.zeros([counts[name] for name in axes]), 0.0
-    for factor in (*model.factors, *findings):
+    for factor in (*lowered(model).factors, *findings):
         single = [name for name in factor.scope if counts[name] == 1]
         logs = (factor.sum(single) if single else factor)._aligned(axes, True).astype(float)
         top = max(float(logs.max()), -1e300)
@@ -50,6 +51,8 @@ class Enumeration:
         >>> result.kind, result.marginals[0].round(2)
         ('exact', array([0.12, 0.88]))
     """
+
+    needs_chains: ClassVar[bool] = False
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         table, constant = log_table(model, list(model.variables), limits)

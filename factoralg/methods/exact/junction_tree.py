@@ -12,11 +12,13 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
 from factoralg.engines.contraction.cluster import ClusterRunner, cluster_capacity
+from factoralg.engines.contraction.on_torch import arena_bytes
 from factoralg.engines.contraction.runner import EXECUTORS, Runner
 from factoralg.engines.contraction.semirings import LINEAR, MAX
 from factoralg.errors import InvalidInput, require_choice, require_range
 from factoralg.methods.exact.standing import standing_marginals
 from factoralg.network.rounding import rounding_margin
+from factoralg.network.rules import Helper
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
 from factoralg.planning.plan import ContractionPlan
@@ -29,6 +31,10 @@ from factoralg.text import brief
 # More slices would even the load out, but each one repeats some work.
 _SLICES_A_SLOT = 2
 _ANY_MEMORY = 1 << 62
+# A guess at how many cores an accelerator is worth, from the ratio of their memories' speeds.
+_DEVICE_CORES = 20
+# Seconds. A job that is far beyond this is not worth the planner's whole effort, even if no limit refuses it.
+_MOST_PATIENCE = 3e4
 
 
 @brief
@@ -36,9 +42,10 @@ _ANY_MEMORY = 1 << 62
 class Exact:
     """The junction tree, compiled to einsum steps.
 
-    `order` fixes the elimination order. `executor` is "compiled" or "einsum"; by default only small jobs use the
-    second. A job predicted to take more than `max_seconds` is refused, and None lifts that. With a Dask `client`, the
-    work is sliced and runs on its workers.
+    `order` fixes the elimination order. `executor` is "compiled", "einsum" or "torch"; by default small jobs use
+    the second and the rest the first. The third runs on the torch `device`, such as "cuda". A job predicted to take
+    more than `max_seconds` is refused, and None lifts that. With a Dask `client`, the work is sliced and runs on its
+    workers.
 
     Examples:
         >>> import factoralg as fa
@@ -52,6 +59,7 @@ class Exact:
     executor: str | None = None
     max_seconds: float | None = MAX_SECONDS
     client: Any = None
+    device: Any = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
     _unseen: bool = field(default=False, repr=False, compare=False)  # the answer will not show its plan
 
@@ -60,6 +68,12 @@ class Exact:
             object.__setattr__(self, "order", names_of(self.order, "order"))
         if self.executor is not None:
             require_choice("executor", self.executor, EXECUTORS)
+        if self.device is not None and self.executor is None:
+            object.__setattr__(self, "executor", "torch")
+        if self.device is not None and self.executor != "torch":
+            raise InvalidInput(f"device= needs executor='torch', not {self.executor!r}.")
+        if self.client is not None and self.executor == "torch":
+            raise InvalidInput("executor='torch' runs on one device, so it takes no client=.")
         if self.max_seconds not in (None, math.inf):
             require_range("max_seconds", self.max_seconds, 0)
 
@@ -77,10 +91,13 @@ class Exact:
             find = quick_search if self._unseen and tau is None else search
             # A cluster has more memory than this process.
             limits = limits if self.client is None else replace(limits, memory=_ANY_MEMORY)
-            return find(shape, limits, tau=tau, patience=SECOND * (self.max_seconds or math.inf))
+            return find(shape, limits, tau=tau, patience=SECOND * min(self.max_seconds or math.inf, _MOST_PATIENCE))
         ranks = np.full(len(model.variables), -1)
         ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
-        for i in positions[ranks[positions] < 0][:1]:
+        unlisted = positions[ranks[positions] < 0].tolist()
+        if unlisted and all(isinstance(model.variables[i], Helper) for i in unlisted):  # their chains follow the order
+            return Strategy.given(shape, np.argsort(lowered(model).shape.ranks[positions]))  # type: ignore[index]
+        for i in unlisted[:1]:
             raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
         return Strategy.given(shape, np.argsort(ranks[positions]))
 
@@ -93,12 +110,28 @@ class Exact:
     def exactly(self) -> tuple[Exact, int | None]:
         return self, None
 
+    @property
+    def _device(self) -> str:
+        return "cpu" if self.device is None else f"cuda:{self.device}" if type(self.device) is int else str(self.device)
+
+    @property
+    def _core_seconds(self) -> float | None:
+        """Plans predict the time of one core."""
+        return (
+            self.max_seconds if self.max_seconds is None or self._device == "cpu" else _DEVICE_CORES * self.max_seconds
+        )
+
+    def _on_device(self, limits: Limits) -> Limits:
+        return limits.holding(arena_bytes(self._device, limits)) if self.executor == "torch" else limits
+
     def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
         return self.runner_of(self.strategy(model, limits), limits, core_names(model), repeats)
 
     def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
         if self.client is None:
-            return Runner(fitted_plan(strategy, names, limits.memory, self.max_seconds), limits, self.executor, repeats)
+            limits = self._on_device(limits)
+            plan = fitted_plan(strategy, names, limits.memory, self._core_seconds)
+            return Runner(plan, limits, self.executor, repeats, self._device)
         slots, memory = cluster_capacity(self.client, limits)
         seconds = None if self.max_seconds is None else self.max_seconds * slots
         return ClusterRunner(
@@ -106,7 +139,9 @@ class Exact:
         )
 
     def plan(self, model: Model, limits: Limits) -> ContractionPlan:
-        return described_plan(self.strategy(model, limits), core_names(model), limits.memory, self.max_seconds)
+        return described_plan(
+            self.strategy(model, limits), core_names(model), self._on_device(limits).memory, self._core_seconds
+        )
 
     def infer(self, model: Model, limits: Limits) -> Inference:
         runner = self.runner(model, limits)

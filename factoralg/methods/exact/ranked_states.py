@@ -96,7 +96,7 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     left = shape.select(np.flatnonzero(~inside)).extended(Shape(shape.cards, tables.starts, originals[tables.members]))
     left = Shape(shape.cards[chosen], left.starts, (np.cumsum(chosen) - 1)[left.members])
     strategies = [
-        method.strategy_over(model, part, core.variables[own], limits, tau)
+        method.strategy_over(model, part.ranked_as(shape, own), core.variables[own], limits, tau)
         for part, own in ((whole, originals), (left, chosen))
     ]
     if tau is not None and (width := max(strategy.width for strategy in strategies)) > tau:

@@ -2,25 +2,32 @@
 
 import math
 from dataclasses import replace
-from fractions import Fraction
 from functools import partial
 
 import numpy as np
 
-from factoralg.algebra.features import AtLeast, with_features
+from factoralg.algebra.features import with_features
 from factoralg.algebra.model import Model, lowered
-from factoralg.algebra.scalars import to_floats
+from factoralg.algebra.rules.definitions import MAX_SUMS, AtLeast, denominator, fraction
 from factoralg.engines.contraction.statistics import add_counts, add_moments, mean_vector
 from factoralg.errors import InvalidInput, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.network.rounding import rounding_doubt
 from factoralg.network.runs import reduce_runs, spread
+from factoralg.planning.budget import MAX_SECONDS
+from factoralg.planning.plan import format_seconds
 from factoralg.planning.search import SECOND, Strategy
 from factoralg.results import Number, labelled, rounded_kind
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
 
-MAX_SUMS = 1 << 16
+# Nanoseconds for each number in the vectors of the cliques' entries.
+_VECTOR_COST = 10
+
+
+def for_vectors(method: Exact, length: int) -> Exact:
+    """For planning an elimination with such a vector in every entry, which is out of reach that much sooner."""
+    return replace(method, max_seconds=(method.max_seconds or MAX_SECONDS) / (_VECTOR_COST * max(length, 1)))
 
 
 def require_affordable(strategy: Strategy, length: int, method: Exact, limits: Limits, advice: str) -> None:
@@ -28,10 +35,10 @@ def require_affordable(strategy: Strategy, length: int, method: Exact, limits: L
     elimination = strategy.elimination
     allowed = math.inf if method.max_seconds is None else method.max_seconds
     peak = 40 * (length + 1) << elimination.width
-    if peak > limits.memory or elimination.log_entries + math.log2(10 * length) > math.log2(allowed * SECOND + 1):
-        raise TooExpensive(
-            f"This needs width {elimination.width} and {format_bytes(peak)}. {advice}", elimination.width, peak
-        )
+    seconds = 2.0 ** min(elimination.log_entries, 900) * _VECTOR_COST * length / SECOND
+    if peak > limits.memory or seconds > allowed:
+        needs = format_bytes(peak) if peak > limits.memory else f"about {format_seconds(seconds)}"
+        raise TooExpensive(f"This needs width {elimination.width} and {needs}. {advice}", elimination.width, peak)
 
 
 def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: Limits, tau: int | None = None) -> float:
@@ -47,12 +54,9 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
     shortfalls = spread(tops, offsets) - values
     step = int(np.gcd.reduce(shortfalls)) or 1
     shortfalls //= step
-    threshold = (
-        Fraction(event.threshold) if isinstance(event.threshold, int | Fraction) else to_floats(event.threshold).item()
-    )
-    allowed = (int(tops.sum()) - math.ceil(threshold * scale)) // step
+    allowed = (int(tops.sum()) - math.ceil(fraction(event.threshold) * scale)) // step
     length = min(allowed, int(reduce_runs(np.maximum, shortfalls, offsets).sum())) + 1
-    strategy = method.strategy(model, limits, tau=tau)
+    strategy = for_vectors(method, length).strategy(model, limits, tau=tau)
     if length > MAX_SUMS:
         raise InvalidInput(f"The exact probability of a threshold needs small integer weights. {advice}")
     if tau is not None and strategy.elimination.width > tau:
@@ -71,24 +75,15 @@ def threshold_probability(model: Model, event: AtLeast, method: Exact, limits: L
     )
 
 
-def denominator(event: AtLeast) -> int | None:
-    """What makes every weight a moderate whole number, if anything small does."""
-    weights = [
-        Fraction(w if isinstance(w, int | Fraction) else to_floats(w).item()) for w in event.polynomial.terms.values()
-    ]
-    scale = math.lcm(*(weight.denominator for weight in weights))
-    return scale if scale <= MAX_SUMS and scale * sum(map(abs, weights)) < 2**50 else None
-
-
 def exact_covariance(model: Model, first: Array, second: Array, method: Exact, limits: Limits) -> Number:
     """Of two sums, given by their values at the model's entries."""
     method, core = method.pinned(model, limits), lowered(model).core
     strategy, offsets = method.strategy(model, limits), core.shape.offsets
     require_affordable(strategy, 3, method, limits, "Pass tau= for an approximation.")
-    beliefs = method.runner(model, limits).beliefs(core.logs)[1]
+    log_z, beliefs = method.runner(model, limits).beliefs(core.logs)
     # Centring each table keeps the sums small, so the variance is no difference of large numbers.
     f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (first, second)))
     rows = np.stack([f, g, f * g], axis=1)
     means = mean_vector(core, strategy.elimination, lambda k: rows[offsets[k] : offsets[k + 1]], add_moments, limits)
-    kind, doubt = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs))
+    kind, doubt = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs, log_z))
     return labelled(means[2] - means[0] * means[1], kind, doubt * float(np.abs(f).sum() * np.abs(g).sum()))

@@ -12,6 +12,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.sweeps import Sites, blanket_tables, sweep_factors, sweep_tables
+from factoralg.engines.population.rules import RuleMover
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, warn
 from factoralg.methods.sampling.mixing import mixing
 from factoralg.methods.truncated.state_search import possible_states
@@ -142,6 +143,20 @@ def _diagnose(sums: Array, lengths: Array) -> tuple[Array, float]:
     return np.sqrt(variances), float(np.sqrt(1 + (between / (within + 1e-12)).max(initial=0)))
 
 
+def _sweep_past_helpers(
+    mover: RuleMover, state: Array, rng: np.random.Generator, sums: Array, sweeps: int, counts: bool
+) -> None:
+    states = mover.encoded(state[None, :, None])
+    tallies, starts = mover.blank_tallies(states), mover.core.shape.state_starts[:-1]
+    for _ in range(sweeps):
+        mover.sweep(states, mover.path.end, rng, tallies)
+        if counts:
+            sums[starts + states[0, :, 0]] += mover.core.shown[starts]
+    if not counts:
+        sums[: tallies.size] += tallies.ravel()
+    state[:] = mover.decoded(states)[0, :, 0]
+
+
 class Chains:
     """Independent chains on a core. `sweeps` is about how many each will do."""
 
@@ -150,10 +165,13 @@ class Chains:
         self._core, self._rng, self._limits, self._sites = core, rng, limits, Sites.of(core)
         self._done, self._sweeps, self._lookup = 0, sweeps, None
         self.states = _spread_starts(core, count, rng, limits)
+        self._mover = None if core.rules is None else RuleMover(core, limits)
         graph, shape = Graph.of(core.shape), core.shape
         sizes = np.exp2(np.minimum(np.diff(graph.starts), 60))
-        if (shape.cards == 2).all() and sizes.sum() <= min(
-            len(sizes) * count * sweeps / 4, 1 << 23, limits.memory / 16
+        if (
+            self._mover is None
+            and (shape.cards == 2).all()
+            and sizes.sum() <= min(len(sizes) * count * sweeps / 4, 1 << 23, limits.memory / 16)
         ):
             self._lookup = _lookup(core, graph, self._sites)
 
@@ -185,6 +203,9 @@ class Chains:
         return self._core, counts / counts[-1]
 
     def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int, counts: bool) -> None:
+        if self._mover is not None:
+            _sweep_past_helpers(self._mover, state, np.random.default_rng(seed), sums, sweeps, counts)
+            return
         if self._lookup is None:
             entries, scratch = self._core.shape.entries_at(state), np.empty(len(sums))
             sweep_factors.compiled(self._sites, state, entries, np.ones(sweeps), seed, sums, counts, scratch)

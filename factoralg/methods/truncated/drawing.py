@@ -92,9 +92,8 @@ class _FromPasses:
         for mode in self._passes():
             states[:, modes == mode] = truncation.draw(int(np.sum(modes == mode)), rng, INDEPENDENT)[0]
         both = np.concatenate([states, given], axis=1)
-        return states, log_sum(
-            np.array([truncation.chances(both) + math.log(shares[mode]) for mode in self._passes()]), 0
-        )
+        chances = log_sum(np.array([truncation.chances(both) + math.log(shares[mode]) for mode in self._passes()]), 0)
+        return states, np.maximum(chances, -1e300)  # a draw that ran into a dead end has no chance, and no weight
 
 
 class _Trial:

@@ -62,7 +62,7 @@ class Populations:
         self._core, self._witnesses, self._tuning, self._samplers = witnesses.core, witnesses, tuning, list[_Sampler]()
         self._rng = np.random.default_rng(0) if rng is None else rng  # the same model always gets the same answer
         self._memory, self.peak_bytes = limits.memory + FREE_BYTES - pool_bytes(self._core), 0
-        self._tried_blocks = False
+        self._tried_blocks = self._core.rules is not None  # they would have to move the helpers
 
     @property
     def fit(self) -> bool:

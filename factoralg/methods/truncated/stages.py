@@ -112,6 +112,10 @@ class Stages:
         return [self._enter(name, replace(record, source=plan), loss) for name, record in found.items()]
 
     def _enter(self, name: str, record: Estimate, loss: Loss) -> Estimate:
+        if (
+            record.marginals is not None and self.core.rules is not None
+        ):  # what it says of helpers is no part of the answer
+            record = replace(record, marginals=record.marginals.about(self.core.shown))
         self.records[name] = replace(
             record.lacking(self._tuning.lost_doubt * loss.ratio), floor=max(record.floor, loss.floor)
         )

@@ -6,13 +6,15 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import islice
+from itertools import count, islice
 
 import numpy as np
 
 from factoralg.engines.contraction.runner import best_of
 from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import annealed, best_in_block, repaired, spans
+from factoralg.engines.population.lanes import VECTOR
+from factoralg.engines.population.rules import RuleMover
 from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
@@ -35,6 +37,8 @@ from factoralg.runtime.limits import Limits
 
 # Under `tau=`, so many beams take about as long as the passes.
 _BEAMS = 2
+# The fewest sweeps in which chains settle under rules.
+_LEAST_COOLING = 100
 
 
 class StateSearch:
@@ -82,6 +86,10 @@ class StateSearch:
 
     def anneal(self, work: float) -> None:
         """Restarts, about `work` table lookups in all."""
+        if self.core.rules is not None:
+            mover = RuleMover(self.core, self._limits)
+            self.consider(mover.cooled(max(int(work / mover.work / VECTOR), _LEAST_COOLING), self._rng, self._limits))
+            return
         shape = self.core.shape
         sweeps = int(work / (shape.cards[shape.members].sum() + 10 * self.core.unary_count))
         restarts = max(2, int(math.sqrt(sweeps) / 8))
@@ -184,6 +192,13 @@ def wandering(fusion: Fusion, tuning: Tuning, limits: Limits) -> Iterator[Array]
             yield from search.likely(tuning.wandering_draws)
             search.state = fusion.state
             means = (means + found) / 2 * (1 - tuning.wandering_pull) + tuning.wandering_pull * search.centre(0.2)
+
+
+def past_helpers(core: Core, limits: Limits) -> Iterator[Array]:
+    """For a core with rules, the states of ever longer anneals that do not see its helpers."""
+    mover, rng = RuleMover(core, limits), np.random.default_rng(0)
+    for turn in count():
+        yield mover.cooled(_LEAST_COOLING * (1 + turn), rng, limits)
 
 
 def possible_states(core: Core, limits: Limits) -> Array:

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.features import AtLeast, with_features
+from factoralg.algebra.features import with_features
 from factoralg.algebra.model import Model, lowered, with_logs
+from factoralg.algebra.rules.definitions import AtLeast, denominator
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput
-from factoralg.methods.exact.sums import denominator
 from factoralg.methods.protocol import log_z_bounds, pinned, resolve
 from factoralg.methods.truncated.two_sided import share_bounds
 from factoralg.network.rounding import rounding_margin

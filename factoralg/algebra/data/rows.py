@@ -8,13 +8,16 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from functools import cache, partial
 from itertools import chain
+from numbers import Real
 from operator import itemgetter
 from typing import Any
 
 import numpy as np
 
+from factoralg.algebra.data.labels import is_labelled
 from factoralg.algebra.evidence import state_weights
 from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.names import name_of
 from factoralg.algebra.scalars import exact_logs
 from factoralg.errors import InvalidInput, unknown, warn
 from factoralg.network.runs import owners_of, starts_of
@@ -22,6 +25,8 @@ from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 
 MISSING = -1
+_ABSENT = float("nan")
+_READ_AS_MISSING = "None", "NA", "N/A", "n/a", "NaN", "nan", "NULL", "null"
 # With more than this share of distinct rows, copying their results out costs what was saved.
 _FEW_REPEATS = 0.8
 # Up to this many labels, comparing a column with each is faster than looking each value up.
@@ -31,16 +36,20 @@ _FEW_LABELS = 64
 class Rows:
     """`states[row, variable]` is the index of the state observed, or MISSING. None, NaN and masked values are missing.
 
+    None is a state only of a variable that has it as a label. `index` is that of a DataFrame.
     `soft[row]` has the findings that are not one state, by position. An array's columns follow `model.variables`.
     """
 
     def __init__(self, model: Model, rows: Any) -> None:
         self.model, self.soft = model, dict[int, dict[int, Any]]()
-        count, columns = _columns(model, rows)
+        count, columns = columns_of(model, rows)
+        self.index = rows.index if is_labelled(rows) and rows.ndim == 2 else None
         self.states = np.full((count, len(model.variables)), MISSING, np.int32, order="F")
         for name, values in columns:
             i = lowered(model).position(name)
             found = _indices(lowered(model).labels_at(i), values)
+            if is_labelled(rows):
+                found = _as_read(name, lowered(model).labels_at(i), values, found)
             if found is None:
                 listed = values.tolist() if isinstance(values, np.ndarray) else values
                 found = [self._read(row, i, value) for row, value in enumerate(listed)]
@@ -65,7 +74,7 @@ class Rows:
     def _read(self, row: int, i: int, value: Any) -> int:
         name, labels = self.model.variables[i], lowered(self.model).labels_at(i)
         try:
-            if _is_missing(value):
+            if is_missing(value) and not (value is None and _has_none(labels)):
                 return MISSING
             weights = state_weights(name, labels, value)
         except InvalidInput as error:
@@ -111,7 +120,7 @@ def _indices(labels: Sequence[Any], values: Any) -> Any:
             if ((found != MISSING) | (values != values)).all():
                 return found
         values = values.tolist()
-    known = {label: index for index, label in enumerate(labels)} | {None: MISSING}
+    known = {None: MISSING, _ABSENT: MISSING} | {label: index for index, label in enumerate(labels)}
     with suppress(KeyError, TypeError):
         return np.fromiter(map(known.__getitem__, values), np.int32, len(values))
     with suppress(KeyError, TypeError, ValueError):
@@ -119,13 +128,53 @@ def _indices(labels: Sequence[Any], values: Any) -> Any:
     return None
 
 
-def _column(series: Any) -> Any:
+def _as_read(name: Name, labels: Sequence[Any], values: Any, found: Any) -> Any:
+    """Text labels that reading a CSV file has turned into numbers or booleans are matched, if that is unambiguous."""
+    if not all(isinstance(label, str) for label in labels):
+        return found
+    if found is None and len(set(parsed := list(map(_parsed, labels)))) == len(labels):
+        kinds = {isinstance(value, bool) for value in values.tolist() if isinstance(value, Real) and value == value}
+        # True equals 1, but neither is how the other was written.
+        if kinds <= {isinstance(label, bool) for label in parsed if not isinstance(label, str)}:
+            found = _indices(parsed, values)
+    for index in (index for index, label in enumerate(labels) if label in _READ_AS_MISSING and found is not None):
+        if MISSING in found and index not in found:
+            warn(
+                f"No row has the state {labels[index]!r} of {name!r}, and some are missing. pandas reads that text as "
+                "missing unless it is given keep_default_na=False.",
+                UserWarning,
+            )
+    return found
+
+
+def _parsed(label: str) -> Any:
+    if label.lower() in ("true", "false"):
+        return label.lower() == "true"
+    with suppress(ValueError):
+        return float(label)
+    return label
+
+
+def _has_none(labels: Sequence[Any]) -> bool:
+    return not isinstance(labels, range) and None in labels
+
+
+def _column(model: Model, key: Any, series: Any) -> tuple[Name, Array]:
+    """The header of a CSV file is text, whatever the names were."""
+    source = lowered(model)
+    if isinstance(key, str) and key not in source.index:
+        spelled = [name for name in model.variables if str(name) == key]
+        key = spelled[0] if len(spelled) == 1 else key
+    if name_of(key) not in source.index:
+        raise unknown("variable", key, model.variables, " among the columns")
     if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return series.to_numpy()
-    return series.to_numpy(object, na_value=None)
+        return key, series.to_numpy()
+    return key, series.to_numpy(object, na_value=None) if not _has_none(
+        source.labels_at(source.position(key))
+    ) else series.to_numpy(object)
 
 
-def _is_missing(value: Any) -> bool:
+def is_missing(value: Any) -> bool:
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return True
     return value is None or value is np.ma.masked or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
@@ -163,16 +212,16 @@ def _by_key(rows: list[dict]) -> dict[Any, list[Any]]:
     if rows and sum(map(len, rows)) == len(rows) * len(rows[0]):
         with suppress(KeyError):  # most often every row has the keys of the first
             return {key: list(map(itemgetter(key), rows)) for key in rows[0]}
-    return {key: [row.get(key) for row in rows] for key in dict.fromkeys(chain.from_iterable(rows))}
+    return {key: [row.get(key, _ABSENT) for row in rows] for key in dict.fromkeys(chain.from_iterable(rows))}
 
 
-def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequence[Any]]]]:
+def columns_of(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Any]]]:
     if hasattr(rows, "notna"):
         if rows.ndim == 1:
             rows = rows.to_frame().T
         if not rows.columns.is_unique:
             raise InvalidInput("Two columns of the data have the same name.")
-        return len(rows), ((name, _column(series)) for name, series in rows.items())
+        return len(rows), (_column(model, key, series) for key, series in rows.items())
     if isinstance(rows, np.ndarray) and rows.dtype.names:
         records = np.atleast_1d(rows)
         return len(records), zip(
@@ -192,7 +241,7 @@ def _columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Sequenc
         for key, values in _by_key(listed if plain else [dict(row or {}) for row in listed]).items():
             # A name and its variable may both have been used.
             if (other := merged.setdefault(lowered(model).position(key), values)) is not values:
-                other[:] = [a if b is None else b for a, b in zip(other, values)]
+                other[:] = [a if is_missing(b) else b for a, b in zip(other, values)]
         return len(listed), ((model.variables[i], values) for i, values in merged.items())
     if not any(isinstance(row, list | tuple | np.ndarray) for row in listed):
         listed = [listed]

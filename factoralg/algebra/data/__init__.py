@@ -1,0 +1,1 @@
+"""Rows of data, and the labels that pandas objects carry."""

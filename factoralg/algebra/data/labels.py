@@ -1,0 +1,72 @@
+"""A pandas object is read by its labels. Only an index that counts 0, 1, 2 and so on stands for positions."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.names import name_of
+from factoralg.errors import InvalidInput
+from factoralg.network.shape import Name
+
+Labels = tuple[Any, ...]
+
+
+def is_labelled(values: Any) -> bool:
+    return hasattr(values, "iloc")
+
+
+def is_counting(labels: Sequence[Any]) -> bool:
+    return all(type(label) is int for label in labels) and list(labels) == list(range(len(labels)))
+
+
+def order_of(labels: Sequence[Any], wanted: Sequence[Any], what: str) -> list[int]:
+    """Where each wanted label stands among the given ones."""
+    places = {label: place for place, label in enumerate(labels)}
+    if len(places) != len(labels) or len(labels) != len(wanted) or places.keys() != set(wanted):
+        odd = next((label for label in (*labels, *wanted) if label not in places or label not in wanted), None)
+        cause = "one is repeated" if odd is None else f"only one side has {odd!r}"
+        raise InvalidInput(f"The labels of {what} do not match: {cause}. To go by position, pass .to_numpy().")
+    return [places[label] for label in wanted]
+
+
+def aligned(values: Any, wanted: Sequence[Any], what: str, axis: int = 0) -> Any:
+    """In the order of the wanted labels. Anything that has no labels is returned as it is."""
+    if not is_labelled(values):
+        return values
+    labels = values.axes[axis].tolist()
+    if labels == list(wanted) or is_counting(labels):
+        return values
+    return values.take(order_of(labels, list(wanted), what), axis=axis)
+
+
+def with_rows(values: Any, rows: Any, what: str) -> Any:
+    """One value for each row, in the rows' order. If both have an index, the two must hold the same labels."""
+    if not (is_labelled(values) and is_labelled(rows) and rows.ndim == 2) or values.index.equals(rows.index):
+        return values
+    own, wanted = values.index.tolist(), rows.index.tolist()
+    if len(own) == len(wanted) and set(own) != set(wanted) and (is_counting(own) or is_counting(wanted)):
+        return values
+    return values.take(order_of(own, wanted, f"{what} and of the rows"))
+
+
+def labelled_table(values: Any, scope: Sequence[Name]) -> tuple[Any, dict[Name, Labels]]:
+    """A table with an axis for each variable, and their labels, if the levels of the index and columns are as many."""
+    if not is_labelled(values):
+        return values, {}
+    if values.ndim == 2 and values.shape[1] == 1 and values.index.nlevels == len(scope):
+        values = values.iloc[:, 0]
+    names = [name for axis in values.axes for name in axis.names]
+    if len(names) != len(scope):
+        return values, {}
+    keys = [[key if axis.nlevels > 1 else (key,) for key in axis.tolist()] for axis in values.axes]
+    cells = [tuple(map(name_of, sum(parts, ()))) for parts in itertools.product(*keys)]
+    owners = names if set(names) == set(scope) else list(scope)
+    labels = {name: tuple(dict.fromkeys(cell[level] for cell in cells)) for level, name in enumerate(owners)}
+    order = order_of(cells, list(itertools.product(*labels.values())), f"the table over {tuple(scope)} and its states")
+    table = np.asarray(values).ravel()[order].reshape([len(own) for own in labels.values()])
+    found = {name: own for name, own in labels.items() if not is_counting(own)}
+    return table.transpose([owners.index(name) for name in scope]), found

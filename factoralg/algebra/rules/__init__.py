@@ -1,0 +1,1 @@
+"""Factors on binary variables that are never written out as tables."""

@@ -1,0 +1,269 @@
+"""The rules that users write. Each is a short definition of an accumulator. A variable is "on" in its second state."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from fractions import Fraction
+from functools import reduce
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.evidence import state_index
+from factoralg.algebra.names import name_of, names_of
+from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
+from factoralg.algebra.rules.accumulator import ON, Accumulator, Term, weight_array
+from factoralg.algebra.scalars import Scalar, is_scalar, is_symbolic, scalar, table_of, to_floats
+from factoralg.errors import InvalidInput, require_count
+from factoralg.network.shape import Name
+from factoralg.text import brief
+
+# A threshold is followed exactly through at most so many partial sums.
+MAX_SUMS = 1 << 16
+Labels = Sequence[Sequence[Any]]
+
+
+class Rule:
+    """`scope` has its variables. An output comes last, as the child does in a Bayesian network's table."""
+
+    scope: tuple[Name, ...]
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        """From the number and the two labels of each variable of the scope."""
+        raise NotImplementedError
+
+    def _set(self, **fields: Any) -> None:
+        self.__dict__.update(fields)
+
+    def __eq__(self, other: object) -> bool:
+        return type(self) is type(other) and vars(self) == vars(other)
+
+    def __hash__(self) -> int:
+        return hash(frozenset(self.scope))
+
+
+def _ons(positions: Sequence[int]) -> list[Term]:
+    return [Term((v,), ON) for v in positions]
+
+
+def _by_name(given: Any, what: str) -> dict[Name, Any]:
+    if not hasattr(given, "items"):
+        raise InvalidInput(f"Expected a mapping from {what}, not {given!r}.")
+    pairs = list(given.items())
+    return dict(zip(names_of([key for key, _ in pairs], "rule"), (value for _, value in pairs)))
+
+
+def _probability(value: Any, what: str) -> Scalar:
+    if not is_scalar(value) or not (is_symbolic(value) or 0 <= value <= 1):
+        raise InvalidInput(f"{what} must be a probability, between 0 and 1, not {value!r}.")
+    return scalar(value)
+
+
+@brief
+@dataclass(frozen=True, init=False, eq=False)
+class Parity(Rule):
+    """Weight 1 if an even number of the variables are on or, with `odd`, an odd number; otherwise 0.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.partition_function(fa.Model([fa.Parity(range(40))])) == 2**39
+        True
+    """
+
+    scope: tuple[Name, ...]
+    odd: bool = False
+
+    def __init__(self, scope: Iterable[Name], odd: bool = False) -> None:
+        if odd not in (False, True):
+            raise InvalidInput(f"odd must be True or False, not {odd!r}.")
+        self._set(scope=names_of(scope, "parity"), odd=bool(odd))
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        return Accumulator(tuple(_ons(positions)), np.array([[not self.odd], [self.odd]], float), cycles=True)
+
+
+@brief
+@dataclass(frozen=True, init=False, eq=False)
+class Clause(Rule):
+    """Weight 1 if at least one variable has the label that `literals` gives it; otherwise 0.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fa.partition_function(fa.Model([fa.Clause({"a": 1, "b": 0, "c": 1})]))
+        7
+    """
+
+    literals: Mapping[Name, Any]
+
+    def __init__(self, literals: Mapping[Name, Any]) -> None:
+        named = _by_name(literals, "variables to the labels that satisfy the clause")
+        self._set(literals=named, scope=tuple(named))
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        wanted = (state_index(name, own, label) for (name, label), own in zip(self.literals.items(), labels))
+        return Accumulator.reaching([Term((v,), ON if on else 1 - ON) for v, on in zip(positions, wanted)], 1)
+
+
+@brief
+@dataclass(frozen=True, init=False, eq=False)
+class Count(Rule):
+    """The weight is `weights[k]` if k of the variables are on.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> exactly_two = [k == 2 for k in range(31)]
+        >>> fa.partition_function(fa.Model([fa.Count(range(30), exactly_two)]))
+        435
+    """
+
+    scope: tuple[Name, ...]
+    weights: tuple[Scalar, ...]
+
+    def __init__(self, scope: Iterable[Name], weights: Sequence[Scalar]) -> None:
+        names = names_of(scope, "count")
+        if hasattr(weights, "items"):
+            by_count = dict(weights.items())
+            if len(by_count) != len(weights) or set(by_count) != set(range(len(names) + 1)):
+                raise InvalidInput(f"Weights that have labels must have one for each count from 0 to {len(names)}.")
+            weights = [by_count[k] for k in range(len(by_count))]
+        table = table_of(weights, log=False)
+        if table.shape != (len(names) + 1,):
+            raise InvalidInput(
+                f"A count of {len(names)} variables needs {len(names) + 1} weights, for 0 to {len(names)} of them on, "
+                f"but has {len(table) if table.ndim == 1 else f'the shape {table.shape}'}."
+            )
+        self._set(scope=names, weights=tuple(table.tolist()))
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        return Accumulator.counting(_ons(positions), self.weights)
+
+
+@brief
+@dataclass(frozen=True, init=False, eq=False)
+class Gate(Rule):
+    """The output is on exactly when `at_least` of the inputs are: 1 for "or", and their number for "and".
+
+    Examples:
+        >>> import factoralg as fa
+        >>> vote = fa.Model([fa.Gate("passed", ["a", "b", "c", "d"], at_least=3)])
+        >>> round(fa.probability(vote, {"passed": 1}), 4)
+        0.3125
+    """
+
+    output: Name
+    inputs: tuple[Name, ...]
+    at_least: int = 1
+
+    def __init__(self, output: Name, inputs: Iterable[Name], at_least: int = 1) -> None:
+        scope = names_of([*names_of(inputs, "gate"), output], "gate")
+        require_count("at_least", at_least, 0)
+        if at_least > max(len(scope) - 1, 1):
+            raise InvalidInput(f"The gate {scope[-1]!r} has at_least={at_least}, but only {len(scope) - 1} inputs.")
+        self._set(output=scope[-1], inputs=scope[:-1], at_least=int(at_least), scope=scope)
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        return Accumulator.reaching(_ons(positions[:-1]), self.at_least, positions[-1])
+
+
+@brief
+@dataclass(frozen=True, init=False, eq=False)
+class NoisyOr(Rule):
+    """Each parent that is on turns the output on with its own probability, and so does the `leak`.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> fever = fa.Model([fa.NoisyOr("fever", {"flu": 0.8, "cold": 0.5}, leak=0.1)])
+        >>> round(fa.probability(fever, {"fever": 0}, evidence={"flu": 1, "cold": 1}), 3)
+        0.09
+    """
+
+    output: Name
+    parents: Mapping[Name, Scalar]
+    leak: Scalar = 0
+
+    def __init__(self, output: Name, parents: Mapping[Name, Scalar], leak: Scalar = 0) -> None:
+        output, named = name_of(output), _by_name(parents, "parents to probabilities")
+        self._set(
+            output=output,
+            parents={name: _probability(p, f"The effect of {name!r} on {output!r}") for name, p in named.items()},
+            leak=_probability(leak, f"The leak of {output!r}"),
+            scope=names_of([*named, output], "noisy-or"),
+        )
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        terms = tuple(Term((v,), ON, chance) for v, chance in zip(positions, self.parents.values()))
+        return Accumulator(terms, weight_array([[1 - self.leak, self.leak], [0, 1]]), positions[-1])
+
+
+@dataclass(frozen=True)
+class AtLeast(Rule):
+    """The event that a polynomial, such as a count, is at least the threshold. For "at most", negate both.
+
+    With small whole weights it also serves as evidence, which adds it to the model's factors as a rule.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+        >>> a, b = fa.variables("a b")
+        >>> round(fa.probability(model, fa.AtLeast(a + b, 1)), 3)
+        0.9
+        >>> fa.partition_function(model.condition(fa.AtLeast(a + b, 1)))
+        9
+    """
+
+    polynomial: Polynomial
+    threshold: Scalar
+
+    def __post_init__(self) -> None:
+        self._set(polynomial=as_polynomial(self.polynomial), threshold=scalar(self.threshold, "The threshold"))
+
+    @property
+    def scope(self) -> tuple[Name, ...]:  # type: ignore[override]
+        return tuple(dict.fromkeys(name for term in self.polynomial.terms for name in term))
+
+    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+        polynomial, scale = self.polynomial, denominator(self)
+        refusal = InvalidInput("As evidence, AtLeast needs small whole weights, or small fractions.")
+        if scale is None or polynomial.degree > MAX_TABLE_VARIABLES:
+            raise refusal
+        numbers, spins = dict(zip(self.scope, positions)), polynomial.spins
+        values = {name: np.array(values_of(name, own, spins)) for name, own in zip(self.scope, labels)}
+        tables = {
+            scope: np.asarray(
+                reduce(np.multiply.outer, map(values.__getitem__, scope), np.array(int(fraction(weight) * scale)))
+            )
+            for scope, weight in polynomial.terms.items()
+        }
+        lowest, step = sum(int(t.min()) for t in tables.values()), math.gcd(*(np.ptp(t) for t in tables.values())) or 1
+        terms = [Term(tuple(map(numbers.__getitem__, s)), (t - t.min()) // step) for s, t in tables.items() if s]
+        least = math.ceil((fraction(self.threshold) * scale - lowest) / step)
+        if min(least, sum(int(term.adds.max()) for term in terms) - least) >= MAX_SUMS:
+            raise refusal
+        return Accumulator.reaching(terms, least)
+
+
+def as_polynomial(value: Any) -> Polynomial:
+    if not isinstance(value, Polynomial) and not is_scalar(value):
+        raise InvalidInput(f"Expected a polynomial, such as x + y from fa.variables, not {value!r}.")
+    return value if isinstance(value, Polynomial) else Polynomial({(): value})
+
+
+def values_of(name: Name, labels: Sequence[Any], spins: bool) -> tuple[int, int]:
+    """What a polynomial takes a variable's states to be. Numbers must be its own; other labels count in order."""
+    expected, labels = (-1, 1) if spins else (0, 1), tuple(labels)
+    if len(labels) != 2 or (all(map(is_scalar, labels)) and set(labels) != set(expected)):
+        raise InvalidInput(f"The polynomial takes {name!r} to be {expected}, but its states are {labels}.")
+    return expected[::-1] if labels == expected[::-1] else expected
+
+
+def fraction(value: Scalar) -> Fraction:
+    return Fraction(value if isinstance(value, int | Fraction) else to_floats(value).item())
+
+
+def denominator(event: AtLeast) -> int | None:
+    """What makes every weight a moderate whole number, if anything small does."""
+    weights = list(map(fraction, event.polynomial.terms.values()))
+    scale = math.lcm(*(weight.denominator for weight in weights))
+    return scale if scale <= MAX_SUMS and scale * sum(map(abs, weights)) < 2**50 else None

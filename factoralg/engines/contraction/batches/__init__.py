@@ -1,0 +1,1 @@
+"""One plan on many sets of numbers at once."""

@@ -1,0 +1,209 @@
+"""The executor whose tables are torch tensors, on any device. Every table has a leading axis for a batch.
+
+Nothing here waits for the device between steps. Which tables to rescale is decided beforehand from the factors' ranges,
+and whether that was enough is checked once, at the root.
+"""
+
+from __future__ import annotations
+
+import math
+from typing import Any
+
+import numpy as np
+
+from factoralg.engines.contraction.compiled import DRIFT, FLOOR
+from factoralg.engines.contraction.portable import Axis, merged, walk
+from factoralg.engines.contraction.semirings import LINEAR, MAX, Floats, RangeLost
+from factoralg.errors import InvalidInput
+from factoralg.network.runs import normalized, reduce_runs, spread, to_logs
+from factoralg.planning.schedule import DOWN, FIRST, OUT, SECOND, STEP, Program
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import load
+
+# A product holds copies of its three tables beside the arena, which therefore gets only this share of the memory.
+_ARENA_SHARE = 1 / 3
+# CUDA's kernels take 25 axes.
+_MOST_AXES = 24
+# Terms of a sum in logs, or of a draw, that are formed at a time if the result is smaller.
+_CHUNK = 1 << 17
+
+
+def arena_bytes(device: str, limits: Limits) -> int:
+    """What a plan may take there. It also checks that torch and the device are there."""
+    torch = load("torch", "torch")
+    try:
+        where = torch.zeros(1, dtype=torch.float64, device=device)
+        where.item()
+    except (RuntimeError, AssertionError, TypeError, ImportError) as error:
+        cause = str(error).strip().partition("\n")[0][:200]
+        raise InvalidInput(f"torch cannot compute in float64 on the device {device!r}: {cause}") from None
+    free = limits.memory
+    if where.is_cuda:  # what torch keeps for reuse is free too
+        idle = torch.cuda.memory_reserved(where.device) - torch.cuda.memory_allocated(where.device)
+        free = min(free, torch.cuda.mem_get_info(where.device)[0] + idle)
+    return int(_ARENA_SHARE * free)
+
+
+def _copy(target: Any, source: Any) -> None:
+    pairs = [(target, source)]
+    while pairs[0][0].dim() > _MOST_AXES:
+        pairs = [pair for whole in pairs for pair in zip(*whole)]
+    for part, values in pairs:
+        part.copy_(values)
+
+
+class TorchExecutor:
+    has_linear = True
+
+    def __init__(self, program: Program, device: str, rows: int = 1) -> None:
+        self._program, self._torch = program, load("torch", "torch")
+        self._arena = self._torch.empty((rows, program.size), dtype=self._torch.float64, device=device)
+        tree = program.tree
+        self._term_bits = (tree.union_bits - tree.tables.bits[tree.shape.count :]).tolist()
+
+    def _sent(self, values: Array) -> Any:
+        return self._torch.from_numpy(values).to(self._arena.device)
+
+    def load(self, semiring: Floats, logs: Array) -> float:
+        return float(self.load_rows(semiring, logs[None])[0])
+
+    def load_rows(self, semiring: Floats, logs: Array) -> Array:
+        self._semiring, tree = semiring, self._program.tree
+        tops = reduce_runs(np.maximum, logs, tree.shape.offsets)
+        shifted = logs - spread(np.where(tops > -np.inf, tops, 0), tree.shape.offsets)
+        self._arena[:, : logs.shape[1]] = self._sent(np.exp(shifted) if semiring == LINEAR else shifted)
+        # For each rescaled step, the greatest entry of its result and the least positive one.
+        self._extremes: dict[int, Any] = {}
+        if semiring == LINEAR:
+            self._lows = reduce_runs(
+                np.minimum, np.where(shifted > -np.inf, shifted, 0), tree.shape.offsets
+            ).T / math.log(2)
+            drifts = (-self._lows.min(axis=1)).tolist()
+            for step, (first, second) in enumerate(tree.children.tolist()):
+                drifts.append(drifts[first] + drifts[second] + self._term_bits[step])
+                if drifts[-1] > DRIFT:
+                    self._extremes[step], drifts[-1] = None, 0.0
+        return tops.sum(axis=1)
+
+    def run(self, low: int, high: int, wanted: int) -> None:
+        tree, torch = self._program.tree, self._torch
+        for index, row in enumerate(self._program.operations[low:high].tolist(), low):
+            step = row[STEP]
+            result = self._arena[:, row[OUT] : row[OUT] + int(tree.tables.sizes[tree.shape.count + step])]
+            if row[DOWN] and step in self._extremes:
+                result /= self._extremes[step][:, :1]
+            for tables, _ in walk(self._program, slice(index, index + 1), wanted):
+                self._contract([place for place, *_ in tables], merged(tables))
+            if not row[DOWN] and step in self._extremes:
+                greatest = result.amax(1)
+                greatest = torch.where(greatest > 0, greatest, 1.0)
+                result /= greatest[:, None]
+                self._extremes[step] = torch.stack([greatest, torch.where(result > 0, result, 1.0).amin(1)], 1)
+
+    def _view(self, place: int, axes: list[Axis], column: int) -> Any:
+        sizes, strides = [axis.states for axis in axes], [axis[column] for axis in axes]
+        return self._arena.as_strided((len(self._arena), *sizes), (self._program.size, *strides), place)
+
+    def _matrices(self, place: int, column: int, batch: list[Axis], rows: list[Axis], columns: list[Axis]) -> Any:
+        view = self._view(place, batch + rows + columns, column)
+        if view.dim() > _MOST_AXES:
+            view, scattered = view.new_empty(view.shape), view
+            _copy(view, scattered)
+        return view.reshape(-1, *(math.prod(axis.states for axis in side) for side in (rows, columns)))
+
+    def _contract(self, places: list[int], axes: list[Axis]) -> None:
+        inner = [axis for axis in axes if not axis.out]
+        batch = [axis for axis in axes if axis.out and axis.x and axis.y]
+        lefts = [axis for axis in axes if axis.out and not axis.y]
+        rights = [axis for axis in axes if axis.out and axis.y and not axis.x]
+        x, y = self._matrices(places[0], 1, batch, lefts, inner), self._matrices(places[1], 2, batch, inner, rights)
+        product = self._product(x, y)
+        result = self._view(places[2], batch + lefts + rights, 3)
+        _copy(result, product.view(result.shape))
+
+    def _product(self, x: Any, y: Any) -> Any:
+        torch, depth = self._torch, x.shape[2]
+        if self._semiring == LINEAR:
+            return torch.bmm(x, y) if depth > 1 else (x * y).contiguous()
+        total, add = (torch.amax, torch.maximum) if self._semiring == MAX else (torch.logsumexp, torch.logaddexp)
+        step, product = max(1, _CHUNK // (len(x) * x.shape[1] * y.shape[2])), None
+        for low in range(0, depth, step):
+            terms = x[:, :, low : low + step, None] + y[:, None, low : low + step]
+            part = total(terms, 2) if terms.shape[2] > 1 else terms[:, :, 0]
+            product = part if product is None else add(product, part, out=product)
+        return product.contiguous()  # type: ignore[union-attr]
+
+    def turn(self) -> float:
+        [total] = self.turn_rows()
+        if math.isnan(total):
+            raise RangeLost
+        return float(total)
+
+    def turn_rows(self) -> Array:
+        """NaN for a row in which a product may have left the range of a float."""
+        program, torch = self._program, self._torch
+        root = self._arena[:, int(program.operations[program.phases[0][2] - 1, OUT])]
+        found = torch.cat([root[:, None], *self._extremes.values()], 1).cpu().numpy()
+        if self._semiring != LINEAR:
+            root.zero_()
+            return found[:, 0]
+        root.copy_(torch.where(root > 0, 1 / root, 0.0))
+        lows, measured = list(self._lows), dict(zip(self._extremes, np.log2(found[:, 2::2].T)))
+        sound = np.ones(len(found), bool)
+        for step, (first, second) in enumerate(program.tree.children.tolist()):
+            lows.append(lows[first] + lows[second])
+            sound &= lows[-1] > FLOOR + 3 * DRIFT  # rescaling may divide it by a sum that has drifted
+            lows[-1] = measured.get(step, lows[-1])
+        return np.where(sound, to_logs(found[:, 0]) + np.log(found[:, 1::2]).sum(axis=1), np.nan)
+
+    def tables(self, count: int) -> tuple[Array, Array]:
+        first, second = (self._arena[0, low : low + count].cpu().numpy() for low in (0, self._program.inputs))
+        return first, second
+
+    def beliefs_of_rows(self, logs: Array, factors: int, limits: Limits) -> tuple[Array, Array]:
+        """log Z, or NaN where the range was lost, and the beliefs about the first factors."""
+        program, offsets = self._program, self._program.tree.shape.offsets[: factors + 1]
+        totals = self.load_rows(LINEAR, logs)
+        for number, (_, low, high) in enumerate(program.phases):
+            for first in range(low, high, 16):
+                limits.check()
+                self.run(first, min(first + 16, high), factors)
+            totals += self.turn_rows() if number == 0 else 0.0
+        weights = (self._arena[:, : offsets[-1]] * self._arena[:, program.inputs :][:, : offsets[-1]]).cpu().numpy()
+        totals[~np.isfinite(weights).all(axis=1)] = np.nan
+        return totals, normalized(np.where(np.isfinite(totals)[:, None], weights, 0), offsets) * np.isfinite(totals)[
+            :, None
+        ]
+
+    def choose(self, low: int, high: int, states: Array, rng: np.random.Generator) -> None:
+        states[:] = self.chosen(low, high, self._sent(states.astype(np.int64)), rng).cpu().numpy()
+
+    def chosen(self, low: int, high: int, states: Any, rng: np.random.Generator) -> Any:
+        """`choose` for states that are on the device."""
+        (starts, axes), torch, arena = self._program.axes, self._torch, self._arena[0]
+        turns = self._sent(1 - rng.random((len(states) if self._semiring != MAX else 0, states.shape[1])))
+        for row in self._program.operations[low:high].tolist():
+            own = axes[starts[row[STEP]] : starts[row[STEP] + 1]].tolist()
+            if not (summed := [axis for axis in own if not axis[3]]):
+                continue
+            bases, moves = [], []
+            for column, place in ((1, row[FIRST]), (2, row[SECOND])):
+                kept = (axis[column] * states[axis[4]] for axis in own if axis[3] and axis[column])
+                bases.append(sum(kept, states.new_full(states.shape[1:], place)))
+                moves.append(states.new_zeros(1))
+                for axis in summed:
+                    moves[-1] = (
+                        moves[-1] + axis[column] * torch.arange(axis[0], device=states.device)[:, None]
+                    ).ravel()
+            step = max(1, _CHUNK // len(moves[0]))
+            for part in (slice(first, first + step) for first in range(0, states.shape[1], step)):
+                x, y = (arena[base[part, None] + move] for base, move in zip(bases, moves))
+                if self._semiring == MAX:
+                    terms = (x + y).argmax(1)
+                else:
+                    sums = (x * y if self._semiring == LINEAR else (x + y).softmax(1)).cumsum(1)
+                    terms = (sums / sums[:, -1:] < turns[summed[0][4], part, None]).sum(1)
+                for axis in summed:
+                    states[axis[4], part], terms = terms % axis[0], terms // axis[0]
+        return states

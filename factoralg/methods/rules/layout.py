@@ -1,0 +1,183 @@
+"""Decides in which order each rule meets its terms.
+
+The plan is made on a skeleton, in which a rule is one variable that is joined to each of its terms. The chains then
+follow that plan. Where two of its branches hold a rule, they are merged, or the total is threaded through the smaller.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import NamedTuple
+
+import numpy as np
+
+from factoralg.algebra.rules.accumulator import Accumulator
+from factoralg.network.runs import reduce_runs
+from factoralg.network.shape import Shape
+from factoralg.planning import orders
+from factoralg.planning.elimination import Elimination, Graph
+from factoralg.planning.search import HOPELESS_WIDTH, SECOND
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+MERGE, OUTPUT = -1, -2
+# A branch is threaded while that takes at most this multiple of a merge's work. Which is best depends on the model.
+_THREADING = 2.0, 32.0
+# Nanoseconds to lay out and score a term. The search takes at most this long, and this share of a run.
+_TERM_COST, _EFFORT, _SHARE = 1.5e4, 0.6 * SECOND, 0.3
+# Orders are drawn in rounds of so many, of which only the best on the skeleton is laid out.
+_ROUND = 4
+
+
+class Link(NamedTuple):
+    """A place in a rule's chain: one of its terms by number, its OUTPUT or a MERGE, after some `earlier` links."""
+
+    rule: int
+    term: int
+    earlier: tuple[int, ...]
+
+
+@dataclass
+class Layout:
+    """`events` is the order of elimination: a variable by its number, and the helpers before link k as ~k."""
+
+    links: list[Link] = field(default_factory=list)
+    events: list[int] = field(default_factory=list)
+
+    def add(self, rule: int, term: int, *earlier: int | None) -> int:
+        self.events.append(~len(self.links))
+        self.links.append(Link(rule, term, tuple(link for link in earlier if link is not None)))
+        return len(self.links) - 1
+
+
+class _Skeleton:
+    """Rule r is the variable after the model's and r more. One with a single state joins nothing, and is left out."""
+
+    def __init__(self, shape: Shape, rules: Sequence[Accumulator]) -> None:
+        self._shape, self._rules, self._count = shape, rules, len(shape.cards)
+        self._scopes = {
+            (r, t): scope
+            for r, rule in enumerate(rules)
+            for t, scope in [*enumerate(term.scope for term in rule.terms), (OUTPUT, (rule.output,))]
+            if scope != (None,)
+        }
+        self._joined = [key for key in self._scopes if rules[key[0]].states > 1]
+        cards = np.append(shape.cards, [rule.states for rule in rules]).astype(np.int64)
+        self._terms = Shape.of(cards, ((self._count + r, *self._scopes[r, t]) for r, t in self._joined))  # type: ignore[arg-type]
+        self.graph = Graph.of(self._terms.extended(shape))
+        self.cost = _TERM_COST * (len(self._joined) + self._count)
+
+    def following(self, order: Array) -> Elimination:
+        """Each rule goes after the last of its variables."""
+        ranks = np.full(len(self._terms.cards), -1.0)
+        ranks[order] = np.arange(len(order))
+        lasts = reduce_runs(np.maximum, ranks[self._terms.members], self._terms.starts)
+        np.maximum.at(ranks, self._terms.members[self._terms.starts[:-1]], lasts + 0.5)
+        return self.graph.eliminate(np.argsort(ranks, kind="stable"))
+
+    def laid_out(self, elimination: Elimination, threading: float) -> Layout:
+        layout, order, cliques = Layout(), elimination.order.tolist(), elimination.cliques()
+        bits, children = self.graph.bits[elimination.order].tolist(), _children(elimination)
+        buckets: list[list[tuple[int, int]]] = [[] for _ in order]
+        homes = reduce_runs(np.minimum, elimination.positions[self._terms.members], self._terms.starts)
+        for key, home in zip(self._joined, homes.tolist()):
+            buckets[home].append(key)
+        lasts: dict[int, int] = {}
+        for rule, term in sorted(self._scopes.keys() - set(self._joined)):
+            lasts[rule] = layout.add(rule, term, lasts.get(rule))
+
+        def is_threaded(top: int, opened: dict[int, int]) -> bool:
+            shared = sum(bits[i] for i in cliques[top][1:] if order[i] - self._count in opened)
+            room, branch = threading * 2.0 ** min(shared, 60), [top]
+            for node in branch:  # it grows while it is walked
+                room -= 2.0 ** min(sum(bits[i] for i in cliques[node] if i <= top), 90)
+                if room < 0:
+                    return False
+                branch += children[node]
+            return True
+
+        # Each branch has the last link of every rule that it holds.
+        stack: list[tuple[str, int, dict[int, int], dict[int, int]]] = [("enter", i, {}, {}) for i in children[-1]]
+        while stack:
+            action, node, opened, other = stack.pop()
+            if action == "merge":
+                for rule, link in other.items():
+                    opened[rule] = layout.add(rule, MERGE, opened[rule], link) if rule in opened else link
+            elif action == "leave":
+                for rule, term in buckets[node]:
+                    opened[rule] = layout.add(rule, term, opened.get(rule))
+                if order[node] < self._count:
+                    layout.events.append(order[node])
+                else:
+                    opened.pop(order[node] - self._count, None)
+            elif action == "side" and opened and not is_threaded(node, opened):
+                stack += [("merge", node, opened, other), ("enter", node, other, {})]
+            else:
+                stack.append(("leave", node, opened, {}))
+                stack += [("side", child, opened, {}) for child in children[node][:-1]]
+                stack += [("enter", child, opened, {}) for child in children[node][-1:]]
+        return layout
+
+    def scored(self, layout: Layout) -> Elimination:
+        """With one variable between each two links, which is near enough to the helpers that will be made."""
+        count, links = self._count, layout.links
+        followed = {before for link in links for before in link.earlier}
+        states = [rule.states for rule in self._rules]
+        cards = [states[link.rule] if k in followed else 1 for k, link in enumerate(links)]
+        scopes = (
+            (*self._scopes.get(link[:2], ()), *(count + j for j in (k, *link.earlier) if cards[j] > 1))
+            for k, link in enumerate(links)
+        )
+        shape = Shape.of(np.append(self._shape.cards, cards).astype(np.int64), scopes).extended(self._shape)  # type: ignore[arg-type]
+        order = [count + k for k in range(len(links)) if k not in followed]
+        for event in layout.events:
+            order += [event] if event >= 0 else [count + j for j in links[~event].earlier]
+        return Graph.of(shape).eliminate(np.array(order, np.int64))
+
+
+def _children(elimination: Elimination) -> list[list[int]]:
+    """Of each position, the one with the most work below it last; and, at the end of the list, the roots."""
+    parents, work = elimination.parents.tolist(), [*np.exp2(np.minimum(elimination.bits, 900)).tolist(), 0.0]
+    children: list[list[int]] = [[] for _ in work]
+    for node, parent in enumerate(parents):
+        work[parent] += work[node]
+        children[parent].append(node)
+    return [sorted(own, key=work.__getitem__) for own in children]
+
+
+def _rounds(graph: Graph) -> Iterator[list[Array]]:
+    """Sweeps have no branches to merge, and greedy orders are narrower where the graph is like a tree."""
+    work = 0
+    for seed in range(0, 1 << 30, _ROUND):
+        greedy = []
+        for own in range(seed, seed + _ROUND if seed else 1):
+            order, work = orders.min_fill(graph, own, 2 * HOPELESS_WIDTH, work)
+            greedy.append(order)
+        yield greedy
+        if seed < 2 * _ROUND:
+            sweeps = [orders.sweep(graph, own) for own in range(seed, seed + _ROUND)]
+            yield [np.arange(len(graph.bits)), *sweeps, *(order[::-1].copy() for order in sweeps)]
+
+
+def best_layout(shape: Shape, rules: Sequence[Accumulator], order: Array | None, limits: Limits) -> Layout:
+    """For rules beside the factors of this shape. An `order` of its variables is kept to."""
+    skeleton = _Skeleton(shape, rules)
+    if order is not None:
+        return skeleton.laid_out(skeleton.following(order), _THREADING[0])
+    best, least, spent = Layout(), math.inf, 0.0
+    for done, candidates in enumerate(_rounds(skeleton.graph)):
+        limits.unhurried().report("Ordering rules")
+        elimination = min(map(skeleton.graph.eliminate, candidates), key=lambda option: option.score)
+        spent += skeleton.cost / 2
+        for threading in _THREADING[: 1 + (done > 0)] if elimination.score < least else ():
+            layout, spent = skeleton.laid_out(elimination, threading), spent + skeleton.cost
+            if (score := skeleton.scored(layout).score) < least:
+                best, least = layout, score
+        run = 2.0 ** min(least, 900) * len(best.links) / 64
+        if spent > min(_EFFORT, _SHARE * run, _SHARE * SECOND * limits.remaining / 4) or (
+            done and least > HOPELESS_WIDTH
+        ):
+            return best
+    return best

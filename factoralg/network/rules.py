@@ -1,0 +1,52 @@
+"""What a network knows of the rules that were written out as its chains, so that samplers can see past the helpers."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+from factoralg.runtime.jit import Array
+
+if TYPE_CHECKING:
+    from factoralg.network.shape import Shape
+
+# How a rule's total picks its row of `end_logs`. The total of a noisy-or is a hazard, and it has no rows.
+SATURATING, CYCLING, NOISY = range(3)
+
+
+@dataclass(frozen=True)
+class Helper:
+    """The name of a variable that holds a rule's partial total."""
+
+    number: int
+
+    def __repr__(self) -> str:
+        return f"<helper {self.number}>"
+
+
+def without_helpers(names: Any) -> tuple[Any, ...]:
+    return tuple(name for name in names if not isinstance(name, Helper))
+
+
+@dataclass(frozen=True, eq=False)
+class Rules:
+    """The variables from `shown` on are helpers, and the network's factors from `first_table` on begin with `chains`.
+
+    A rule's sum is its base and what its terms add. That is twice its total, and one more if its output is on.
+    """
+
+    shown: int
+    first_table: int
+    chains: Shape
+    chain_logs: Array
+    made: Array  # for each table of the chains, how many of its last variables the others decide
+    outputs: Array  # and the output of its rule, or -1
+
+    terms: Shape
+    adds: Array
+    owners: Array  # each term's rule
+    bases: Array
+    kinds: Array
+    units: Array  # the hazard that a total of 1 stands for
+    end_starts: Array
+    end_logs: Array  # for each rule, [total, state of the output]

@@ -1,0 +1,128 @@
+"""log Z and its derivatives at rows of log weights."""
+
+from __future__ import annotations
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from factoralg.algebra.lowering import require_moderate
+from factoralg.algebra.model import lowered, with_logs
+from factoralg.engines.contraction.batches.rows import Placing, run_rows
+from factoralg.engines.contraction.runner import Runner
+from factoralg.errors import InvalidInput
+from factoralg.queries.derivatives.traced import Traced
+from factoralg.queries.options import Question
+from factoralg.results import ExactNumber, labelled
+from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached, load
+
+LIBRARIES, OUTPUTS = ("torch", "jax"), ("log_z", "marginals")
+
+
+class LogPartition:
+    """A row holds the first `size` log weights of the question's model; the rest are those of its rules.
+
+    The model must allow every state that a row may. The `runner`, if there is one, is for its core.
+    """
+
+    def __init__(self, question: Question, size: int, runner: Runner | None) -> None:
+        self._question, self._runner, self.size = question, runner, size
+        self._source = lowered(question.model)
+        self._fixed = self._source.network.logs[size:]
+
+    @cached
+    def _placing(self) -> Placing:
+        core = self._source.core
+        base = core.gather(np.append(np.zeros(self.size), self._fixed), self._source.state_logs)
+        return Placing(core.entry_targets[: self.size], base)
+
+    def require_shape(self, shape: tuple[int, ...]) -> None:
+        if tuple(shape[-1:]) != (self.size,):
+            raise InvalidInput(
+                f"The log weights must have {self.size:,} entries along their last axis, not the shape {tuple(shape)}."
+            )
+
+    def _rows(self, array: Array) -> Array:
+        self.require_shape(array.shape)
+        count = math.prod(array.shape[:-1])
+        self._question.limits.require(
+            24 * count * (self.size + len(self._placing.base)), f"A batch of {count:,} gradients"
+        )
+        return np.require(array.reshape(count, self.size), requirements=["C", "W"])
+
+    def gradients(self, logs: Array) -> tuple[list[Any], Array]:
+        """log Z of each row, and the gradients in the shape and precision of the `logs`."""
+        rows, runner, core = self._rows(logs), self._runner, self._source.core
+        if runner is None:
+            require_moderate(logs.astype(float))
+            found = [self._estimated(np.append(row, self._fixed)) for row in rows]
+            return [value for value, _ in found], np.array([one for _, one in found], logs.dtype).reshape(logs.shape)
+        totals, gradients = self._in_lanes(rows, None)
+        if (left := np.isnan(totals)).any():
+            require_moderate(logs.astype(float, copy=False))
+            own = np.array([core.weigh(np.append(row, self._fixed), self._source.state_logs) for row in rows[left]])
+            totals[left], beliefs = runner.many_beliefs(own, core.shape.count)
+            beliefs = np.pad(beliefs * (totals[left] > -np.inf)[:, None], ((0, 0), (0, 1)))
+            gradients[left] = beliefs[:, self._placing.targets]
+        return list(map(ExactNumber, totals)), gradients.reshape(logs.shape)
+
+    def _in_lanes(self, rows: Array, directions: Array | None) -> tuple[Array, Array]:
+        assert self._runner is not None
+        if self._runner.executor == "torch":
+            return np.full(len(rows), np.nan), np.empty_like(rows)
+        return run_rows(self._runner.plan, self._placing, rows, directions, self._question.limits)
+
+    def _estimated(self, logs: Array) -> tuple[Any, Array]:
+        result = self._question.attempt(with_logs(self._question.model, logs))
+        if result is None:
+            return ExactNumber(-math.inf), np.zeros(self.size)
+        if result.log_z is None or result.factor_marginals is None:
+            raise InvalidInput(f"{type(result.method).__name__} does not give both log Z and factor marginals.")
+        return labelled(result.log_z, result.kind, result.log_z_error or 0.0), result.factor_marginals.flat[: self.size]
+
+    @property
+    def is_exact(self) -> bool:
+        return self._runner is not None
+
+    def require_exact(self) -> None:
+        if not self.is_exact:
+            raise InvalidInput(
+                "An approximate log Z has a first derivative only, so its marginals cannot be differentiated. "
+                "Compile the engine without tau=, seconds= or an approximate method."
+            )
+
+    def curvatures(self, logs: Array, directions: Array) -> Array | None:
+        """The Hessian of each row times its direction, if the compiled walk can take them all."""
+        self.require_exact()
+        totals, products = self._in_lanes(self._rows(logs), self._rows(directions.astype(logs.dtype, copy=False)))
+        return None if np.isnan(totals).any() else products.reshape(logs.shape)
+
+    @cached
+    def traced(self) -> Traced:
+        self.require_exact()
+        return Traced(self._runner.plan.strategy.tree, self._placing, self._question.limits)  # type: ignore[union-attr]
+
+    def __getstate__(self) -> dict[str, Any]:
+        question = replace(self._question, limits=self._question.limits.unhurried())
+        return {key: part for key, part in vars(self).items() if key != "traced"} | {"_question": question}
+
+
+class Differentiable:
+    """What `Engine.differentiable` returns. Unlike a closure, it can be pickled."""
+
+    def __init__(self, function: LogPartition, library: str, output: str) -> None:
+        self._function, self._library, self._output = function, library, output
+        self._module()
+
+    def _module(self) -> Any:
+        load(self._library, self._library)
+        return load(f"factoralg.queries.derivatives.in_{self._library}")
+
+    def __call__(self, logs: Any) -> Any:
+        return getattr(self._module(), self._output)(logs, self._function)
+
+    def __repr__(self) -> str:
+        return f"<{self._output} of {self._function.size:,} log weights, in {self._library}>"

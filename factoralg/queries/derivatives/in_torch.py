@@ -1,0 +1,154 @@
+"""log Z in torch. On the CPU, the compiled walk gives it and two derivatives; torch's own operations give the rest."""
+
+from __future__ import annotations
+
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+
+from factoralg.queries.derivatives.function import LogPartition
+from factoralg.queries.derivatives.traced import Library
+from factoralg.runtime.jit import Array
+
+
+def _added(base: Array, places: Array, values: Any) -> Any:
+    own = torch.as_tensor(base, dtype=values.dtype, device=values.device).expand(len(values), -1)
+    return own.index_add(1, torch.as_tensor(places, device=values.device), values)
+
+
+_TORCH = Library(
+    _added,
+    lambda table, lengths: table.split(lengths, -1),
+    torch.permute,
+    lambda table: table.logsumexp(-1),
+    lambda table: table.detach().amax(-1),
+    torch.where,
+)
+
+
+def _traced(logs: Any, function: LogPartition) -> Any:
+    return function.traced.log_z(logs if logs.is_mps else logs.double(), _TORCH).to(logs.dtype)
+
+
+def _traced_marginals(logs: Any, function: LogPartition) -> Any:
+    return torch.func.grad(lambda point: _traced(point, function).sum())(logs)
+
+
+def _traced_curvature(logs: Any, direction: Any, function: LogPartition) -> Any:
+    return torch.func.grad(lambda point: (_traced_marginals(point, function) * direction).sum())(logs)
+
+
+def _array(tensor: Any) -> Array:
+    return (tensor if tensor.dtype == torch.float32 else tensor.double()).detach().cpu().numpy()
+
+
+def _like(array: Any, tensor: Any) -> Any:
+    return torch.from_numpy(np.asarray(array)).to(tensor.device, tensor.dtype)
+
+
+def _batched(tensors: tuple[Any, ...], axes: tuple[Any, ...], count: int) -> list[Any]:
+    return [one.expand(count, *one.shape) if axis is None else one.movedim(axis, 0) for one, axis in zip(tensors, axes)]
+
+
+class _Saving(torch.autograd.Function):  # type: ignore[misc]
+    """Its arguments are tensors and then the function."""
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        *tensors, context.function = inputs
+        context.save_for_backward(*tensors)
+        context.save_for_forward(*tensors)
+
+
+class _Value(_Saving):
+    """log Z, and its gradient as a constant."""
+
+    @staticmethod
+    def forward(logs: Any, function: LogPartition) -> tuple[Any, Any]:
+        values, gradients = function.gradients(_array(logs))
+        return _like(np.array(values, float).reshape(logs.shape[:-1]), logs), _like(gradients, logs)
+
+    @staticmethod
+    def setup_context(context: Any, inputs: Any, output: Any) -> None:
+        _Saving.setup_context(context, (inputs[0], output[1], inputs[1]), output)
+        context.mark_non_differentiable(output[1])
+        context.set_materialize_grads(False)
+
+    @staticmethod
+    def backward(context: Any, of_value: Any, _: Any) -> tuple[Any, None]:
+        if of_value is None:
+            return None, None
+        return of_value[..., None] * _Marginals.apply(*context.saved_tensors, context.function), None
+
+    @staticmethod
+    def jvp(context: Any, direction: Any, _: Any) -> tuple[Any, None]:
+        return (context.saved_tensors[1] * direction).sum(-1), None
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, logs: Any, function: LogPartition) -> Any:
+        return _Value.apply(*_batched((logs,), axes, info.batch_size), function), (0, 0)
+
+
+class _Marginals(_Saving):
+    """The gradient that has been found, as a function of the logs."""
+
+    @staticmethod
+    def forward(logs: Any, gradient: Any, function: LogPartition) -> Any:
+        return gradient.detach()
+
+    @staticmethod
+    def backward(context: Any, direction: Any) -> tuple[Any, None, None]:
+        return _Curvature.apply(context.saved_tensors[0], direction, context.function), None, None
+
+    @staticmethod
+    def jvp(context: Any, direction: Any, *_: Any) -> Any:
+        return _Curvature.apply(context.saved_tensors[0], direction, context.function)
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, logs: Any, gradient: Any, function: LogPartition) -> Any:
+        return _Marginals.apply(*_batched((logs, gradient), axes, info.batch_size), function), 0
+
+
+class _Curvature(_Saving):
+    """The Hessian times a direction."""
+
+    @staticmethod
+    def forward(logs: Any, direction: Any, function: LogPartition) -> Any:
+        found = function.curvatures(_array(logs), _array(direction))
+        return _traced_curvature(logs.detach(), direction.detach(), function) if found is None else _like(found, logs)
+
+    @staticmethod
+    def backward(context: Any, cotangent: Any) -> tuple[Any, ...]:
+        traced = partial(_traced_curvature, function=context.function)
+        return *torch.func.vjp(traced, *context.saved_tensors)[1](cotangent), None
+
+    @staticmethod
+    def vmap(info: Any, axes: Any, logs: Any, direction: Any, function: LogPartition) -> Any:
+        return _Curvature.apply(*_batched((logs, direction), axes, info.batch_size), function), 0
+
+
+def _prepared(logs: Any, function: LogPartition) -> tuple[Any, bool]:
+    """A tensor of floats, and whether torch's own operations must take it.
+
+    That is so off the CPU, and in forward mode, which does not differentiate the `jvp` of a custom function.
+    """
+    logs = torch.as_tensor(logs)
+    function.require_shape(logs.shape)
+    forwards = torch.autograd.forward_ad._current_level >= 0
+    return logs if logs.is_floating_point() else logs.double(), function.is_exact and (forwards or not logs.is_cpu)
+
+
+@torch.compiler.disable  # type: ignore[misc]
+def log_z(logs: Any, function: LogPartition) -> Any:
+    logs, traced = _prepared(logs, function)
+    return _traced(logs, function) if traced else _Value.apply(logs, function)[0]
+
+
+@torch.compiler.disable  # type: ignore[misc]
+def marginals(logs: Any, function: LogPartition) -> Any:
+    logs, traced = _prepared(logs, function)
+    if traced:
+        return _traced_marginals(logs, function)
+    return _Marginals.apply(logs, _Value.apply(logs.detach(), function)[1], function)

@@ -1,0 +1,50 @@
+"""What each variable would tell about one of them."""
+
+from __future__ import annotations
+
+import math
+from functools import partial
+from typing import Unpack
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered
+from factoralg.network.runs import reduce_runs
+from factoralg.network.shape import Name, Shape
+from factoralg.queries.options import Options, Question, with_options
+from factoralg.queries.sums import conditioned
+from factoralg.results import Number, judged
+from factoralg.text import BriefDict
+
+
+@with_options
+def mutual_information(model: Model, variable: Name, **options: Unpack[Options]) -> dict[Name, Number]:
+    """By name, the nats that observing each other variable would tell about this one. It takes a run for each state.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> copy, noise = fa.Factor(("y", "copy"), [[1, 0], [0, 1]]), fa.Factor(("y", "noise"), [[1, 1], [1, 1]])
+        >>> found = fa.mutual_information(fa.Model([copy, noise]), "y")
+        >>> round(found["copy"], 3), round(found["noise"], 3)
+        (0.693, 0.0)
+    """
+    question, source = Question.of(model, **options), lowered(model)
+    own = source.position(variable)
+    others = [i for i in range(len(source.cards)) if i != own]
+    shape, count = Shape.of(source.cards, [(own, i) for i in others]), int(source.cards[own])
+    if not others:
+        return BriefDict()
+    joints = question.answer(partial(conditioned, shape=shape, most_runs=count))
+    assert joints is not None
+    table = np.hstack([shape.table(joints.probabilities, f) for f in range(shape.count)])  # [own state, other state]
+    starts, slack = shape.offsets // count, joints.error
+    margins = table.sum(axis=0), table[:, : starts[1]].sum(axis=1)[:, None]
+    with np.errstate(divide="ignore", invalid="ignore"):
+        gains = np.where(table > 0, table * (np.log(table) - np.log(margins[0]) - np.log(margins[1])), 0)
+        # An entry that is off by the slack changes its term by about this much.
+        doubts = slack * (np.abs(np.log((table + slack) / (margins[0] * margins[1] + slack))) + slack / (table + slack))
+    values, errors = (reduce_runs(np.add, part.sum(axis=0), starts).tolist() for part in (gains, np.nan_to_num(doubts)))
+    return BriefDict(
+        (model.variables[i], judged(value, error, 0.0, math.log(min(count, source.cards[i])), exact=joints.exact))
+        for i, value, error in zip(others, values, errors)
+    )
