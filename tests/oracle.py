@@ -2,10 +2,13 @@
 
 import itertools
 import math
+from importlib.util import find_spec
 
 import numpy as np
 
 import factoralg as fa
+
+EXECUTORS = ["einsum", "compiled", *["torch"] * bool(find_spec("torch"))]
 
 
 class Oracle:

@@ -47,8 +47,8 @@ _ITEMS = [
     re.compile(rf"{_QUOTED}|[^\s,|]++"),
 ]
 # What pyAgrum reads as a name, and as a label.
-_WORD = r"[A-Za-z_%][\w.%-]*"
-_AGRUM_NAME, _AGRUM_LABEL = re.compile(_WORD, re.A), re.compile(rf"{_WORD}|[0-9][\w.%-]*|-[0-9]+", re.A)
+_AGRUM_NAME = re.compile(r"(?:[A-Za-z_%]|[0-9]+(?![eE][-0-9])[A-Za-z_])[\w.%-]*", re.A)
+_AGRUM_LABEL = re.compile(rf"{_AGRUM_NAME.pattern}|-?[0-9]+", re.A)
 _PLAIN = re.compile(r'(?!.*(?://|/\*))[^\s,;|{}()"]+')
 # Most blocks have no comments or quotations, and are split at once.
 _PLAIN_BODY, _PLAIN_ROW = re.compile(r'[^{}"/]*+\}'), re.compile(r"[^\s;][^;]*+")

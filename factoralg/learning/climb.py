@@ -16,9 +16,9 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load, one_blas_thread
 
-_MAX_STEPS = 2000
+_MAX_STEPS, _FAR = 2000, 1e12
 # The slope at which the climb ends, in about standard errors. Truncation makes a smaller one meaningless.
-FLAT_EXACT, FLAT_TRUNCATED = 1e-9, 1e-2
+FLAT_EXACT, FLAT_TRUNCATED = 1e-9, 0.05
 # A fit has converged if a further step would gain less than this in the objective.
 _GAIN_EXACT, _GAIN_TRUNCATED = 1e-6, 0.05
 # One observation gives an information of about 1. Far less, or a change of the objective this small, is none.
@@ -108,7 +108,9 @@ class Climb:
             return prices @ point - value, prices - np.append(slope, -slope[held])
 
         point = np.maximum(np.append(start - origin, -start[held]) * np.append(scales, scales[held]), 0)
-        bounds = [(0 if strength else None, None) for strength in np.append(l1, l1[held])]
+        # In a box, L-BFGS-B's first step is the whole slope and not one unit of it, which saves costly evaluations.
+        far = math.inf if self.objective.exact else _FAR
+        bounds = [(0 if strength else -far, far) for strength in np.append(l1, l1[held])]
         options = {
             "gtol": flat,
             "ftol": 1e-15,

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -35,6 +35,8 @@ _SLICING_POWER = 0.5
 _GREEDY_LINK = 1e4
 # A round of annealing seldom repays itself on a shorter job.
 _WORTH_ANNEALING = 0.4 * SECOND
+# For fewer runs, a plan stays the one that `fa.plan` shows.
+_MANY_RUNS = 16
 # About the least nanoseconds that a search takes: in all, and for each variable and neighbour. In a larger graph, a
 # greedy order that is thrown away would cost too much.
 _SEARCH_COST, _SEARCH_LINK, _QUICK_SIZE = 2e5, 300.0, 10_000
@@ -64,10 +66,15 @@ class Strategy:
     @cached
     def tree(self) -> Tree:
         """Its steps are fused as far as that pays, and no table is larger than the largest clique."""
-        if self.annealed:
-            return self.annealed
+        return self.annealed or self._fused(1)
+
+    def repeated(self, runs: int) -> Strategy:
+        """With the effort that so many runs are worth."""
+        return self if self.annealed or runs < _MANY_RUNS else replace(self, annealed=self._fused(runs))
+
+    def _fused(self, runs: int) -> Tree:
         tree = Tree.following(self.shape, self.elimination)
-        sweeps = int(min(0.03 * tree.cost / tree.sweep_cost(), SECOND / tree.sweep_cost(), 200))
+        sweeps = int(min(0.03 * runs * tree.cost / tree.sweep_cost(), SECOND / tree.sweep_cost(), 200))
         if sweeps < 4 or self.width > HOPELESS_WIDTH:
             return tree
         fused = tree.rotated(np.geomspace(15, 500, max(sweeps, 12)), self.elimination.bits.max())

@@ -43,6 +43,7 @@ def mutual_information(model: Model, variable: Name, **options: Unpack[Options])
         gains = np.where(table > 0, table * (np.log(table) - np.log(margins[0]) - np.log(margins[1])), 0)
         # An entry that is off by the slack changes its term by about this much.
         doubts = slack * (np.abs(np.log((table + slack) / (margins[0] * margins[1] + slack))) + slack / (table + slack))
+    gains[np.abs(gains) < 1e-15 * table] = 0  # so that an independent variable tells exactly nothing
     values, errors = (reduce_runs(np.add, part.sum(axis=0), starts).tolist() for part in (gains, np.nan_to_num(doubts)))
     return BriefDict(
         (model.variables[i], judged(value, error, 0.0, math.log(min(count, source.cards[i])), exact=joints.exact))

@@ -46,7 +46,7 @@ def test_weights(tmp_path):
         (CLEAN.replace("-4", "-8"), "line 3: the literal -8 is out of range"),
         (CLEAN.replace("-1 0\n", ""), "declares 3 clauses, but the file has 2"),
         (CLEAN.replace("cnf", "wcnf"), "line 1: .* not 'p wcnf"),
-        (CLEAN + "w 1 0.5\n", "line 5: .* c p weight"),
+        (CLEAN + "w 1 0.5\n", "line 5: .*c p weight"),
         (CLEAN + "c p weight 1 -0.5 0\n", "line 5: .* negative"),
         ("p cnf 99999999999 0", "limits"),
         ("", "no line 'p cnf"),

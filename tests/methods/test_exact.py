@@ -11,13 +11,13 @@ import pandas
 import pytest
 import sympy
 from hypothesis import given, strategies as st
-from oracle import Oracle, complete_graph, largest_error
+from oracle import EXECUTORS, Oracle, complete_graph, largest_error
 
 import factoralg as fa
 from factoralg.testing import models
 
 any_models = st.one_of(models(), models(zeros=True), models(scale=500), models(zeros=True, scale=1e6))
-executors = pytest.mark.parametrize("executor", ["einsum", "compiled"])
+executors = pytest.mark.parametrize("executor", EXECUTORS)
 
 
 def renumbered(model, seed):

@@ -14,7 +14,7 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 @pytest.mark.parametrize("device", DEVICES)
-@pytest.mark.parametrize("memory", [None, "3MB", "600KB"])
+@pytest.mark.parametrize("memory", [None, "2MB", "900KB"])
 def test_checkpoints_and_slices(device, memory, monkeypatch):
     monkeypatch.setattr(on_torch, "_MOST_AXES", 4)
     model, options = fa.families.spin_glass(13), {"method": fa.Exact(executor="torch", device=device), "memory": memory}

@@ -10,7 +10,7 @@ from fractions import Fraction
 import numpy as np
 import pytest
 import sympy
-from oracle import Oracle, complete_graph
+from oracle import EXECUTORS, Oracle, complete_graph
 
 import factoralg as fa
 
@@ -65,8 +65,7 @@ CASES = {
 }  # fmt: skip
 
 EXACT = [
-    fa.Exact(executor="einsum"),
-    fa.Exact(executor="compiled"),
+    *(fa.Exact(executor=name) for name in EXECUTORS),
     fa.Truncated(8),
     fa.EdgeDeletion(8),
     fa.Enumeration(),
@@ -230,9 +229,9 @@ def test_a_hopeless_job_is_refused_with_a_tau_that_fits(count):
     assert fa.infer(complete_graph(count), memory="1MB", tau=refusal.value.tau).kind == "estimate"
 
 
-@pytest.mark.parametrize("executor", ["einsum", "compiled"])
+@pytest.mark.parametrize("executor", EXECUTORS)
 def test_slicing_to_tiny_tables(executor):
-    result = fa.infer(CASES["grid"][0], memory=200, method=fa.Exact(executor=executor))
+    result = fa.infer(CASES["grid"][0], memory=600 if executor == "torch" else 200, method=fa.Exact(executor=executor))
     assert result.plan.slices > 1 and max(step.size for step in result.plan.steps) <= 8
     assert math.exp(result.log_z) == pytest.approx(70146)
 

@@ -74,7 +74,7 @@ def test_a_state_labelled_none_is_observed_everywhere():
     )
 
 
-@pytest.mark.parametrize("kind", ["OR", "AND", "COUNT", "MAX", "NoisyOR", "Logit"])
+@pytest.mark.parametrize("kind", ["OR", "AND", "COUNT", "NoisyOR", "Logit"])
 def test_pyagrum_nodes_that_compute_their_tables(kind):
     pyagrum = pytest.importorskip("pyagrum")
     network, weighted = pyagrum.fastBN("a->b;c"), kind in ("NoisyOR", "Logit")

@@ -5,7 +5,7 @@ from collections import Counter
 import numpy as np
 import pytest
 from hypothesis import given, strategies as st
-from oracle import Oracle, largest_error, random_tree
+from oracle import EXECUTORS, Oracle, largest_error, random_tree
 from scipy.stats import chisquare
 
 import factoralg as fa
@@ -21,7 +21,7 @@ RELAXATIONS = [fa.LinearRelaxation(), fa.TreeReweightedMaxProduct()]
 
 @pytest.mark.parametrize(
     "method",
-    [fa.Exact(executor="einsum"), fa.Exact(executor="compiled"), fa.Truncated(1), fa.Truncated(3), *RELAXATIONS]
+    [*(fa.Exact(executor=name) for name in EXECUTORS), fa.Truncated(1), fa.Truncated(3), *RELAXATIONS]
     + [fa.TreeReweightedMaxProduct(max_iterations=1), fa.QuadraticRelaxation(), fa.QuadraticRelaxation(convex=True)],
     ids=repr,
 )
@@ -92,9 +92,7 @@ def small_model():
     return fa.Model([fa.Factor(tuple(scope), table) for scope, table in zip(scopes, tables)])
 
 
-@pytest.mark.parametrize(
-    "options", [{"method": fa.Exact(executor="einsum")}, {"method": fa.Exact(executor="compiled")}, {"memory": 200}]
-)
+@pytest.mark.parametrize("options", [*({"method": fa.Exact(executor=name)} for name in EXECUTORS), {"memory": 200}])
 def test_exact_samples_fit_the_distribution(options):
     model, oracle = small_model(), Oracle(small_model())
     draws = fa.sample(model, 20_000, rng=0, **options)

@@ -79,8 +79,32 @@ def _fetching() -> Any:
     return load("numba.extending").intrinsic(lambda context, array, at: (types.void(array, types.int64), generate))
 
 
+def _adding() -> Any:
+    ir, types = map(load, ("llvmlite.ir", "numba.core.types"))
+
+    def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
+        data, vector = (
+            context.make_array(signature.args[0])(context, builder, arguments[0]).data,
+            ir.VectorType(ir.DoubleType(), LANES),
+        )
+        places = [builder.bitcast(builder.gep(data, [at]), vector.as_pointer()) for at in arguments[1:]]
+        old, x, y = (builder.load(place, align=8) for place in places)
+        builder.store(builder.fadd(builder.fmul(x, y, flags=["contract"]), old, flags=["contract"]), places[0], align=8)
+        return context.get_dummy_value()
+
+    return load("numba.extending").intrinsic(
+        lambda context, array, out, x, y: (types.void(array, *[types.int64] * 3), generate)
+    )
+
+
+def _add_product(array: Array, out: int, x: int, y: int) -> None:
+    """For LANES entries from each place. As a loop, it would check for overlaps every time."""
+    array[out : out + LANES] += array[x : x + LANES] * array[y : y + LANES]
+
+
 def _prefetch(array: Array, at: int) -> None:
     """A hint that this entry will soon be needed."""
 
 
 sum_block, max_block, prefetch = _block(False), _block(True), Kernel(_prefetch, {"intrinsic": _fetching})
+add_product = Kernel(_add_product, {"intrinsic": _adding})

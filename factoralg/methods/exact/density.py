@@ -64,7 +64,12 @@ def _levels(source: Lowered) -> tuple[Array, Fraction, Fraction, float]:
     rises[rises <= doubts] = 0
     step = _common_step(rises, doubts)
     levels = np.where(possible, np.rint(rises / float(step)).astype(np.int64), NONE)
-    return levels, step, -sum(map(Fraction, tops.tolist()), Fraction()), float(np.abs(tops).sum())
+    return (
+        levels,
+        step,
+        -sum(map(Fraction, tops.tolist()), Fraction()),
+        float(reduce_runs(np.maximum, sizes, offsets).sum()),
+    )
 
 
 def counts_by_energy(

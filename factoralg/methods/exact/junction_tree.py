@@ -130,7 +130,7 @@ class Exact:
     def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
         if self.client is None:
             limits = self._on_device(limits)
-            plan = fitted_plan(strategy, names, limits.memory, self._core_seconds)
+            plan = fitted_plan(strategy.repeated(repeats), names, limits.memory, self._core_seconds)
             return Runner(plan, limits, self.executor, repeats, self._device)
         slots, memory = cluster_capacity(self.client, limits)
         seconds = None if self.max_seconds is None else self.max_seconds * slots

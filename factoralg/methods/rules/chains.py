@@ -68,7 +68,9 @@ class Chains:
             self._write(rule, own[number])
             self.owners += [number] * (len(self.tables) - len(self.owners))
         steps = ([event] if event >= 0 else [v for _, v in sorted(self._eliminated[~event])] for event in layout.events)
-        self.ranks = np.argsort([v for step in steps for v in step])
+        # A helper that passes through a link unchanged is listed twice, and goes the second time.
+        places = {v: place for place, v in enumerate(v for step in steps for v in step)}
+        self.ranks = np.array([places[v] for v in range(len(self.cards))])
 
     def _towards_root(self, links: list[int]) -> list[tuple[int, int | None]]:
         """Each link with the next on the way to the output, or else to the last one. It comes before that."""

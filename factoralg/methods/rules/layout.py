@@ -6,6 +6,7 @@ follow that plan. Where two of its branches hold a rule, they are merged, or the
 
 from __future__ import annotations
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
@@ -23,12 +24,14 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 MERGE, OUTPUT = -1, -2
-# A branch is threaded while that takes at most this multiple of a merge's work. Which is best depends on the model.
-_THREADING = 2.0, 32.0
-# Nanoseconds to lay out and score a term. The search takes at most this long, and this share of a run.
-_TERM_COST, _EFFORT, _SHARE = 1.5e4, 0.6 * SECOND, 0.3
+# A branch is threaded while that takes at most this multiple of a merge's work.
+_THREADING = 2.0
+# Nanoseconds to lay out and score a term. The search takes at most this long, and this multiple of a run.
+_TERM_COST, _EFFORT, _SHARE = 1.5e4, 0.5 * SECOND, 1.0
 # Orders are drawn in rounds of so many, of which only the best on the skeleton is laid out.
 _ROUND = 4
+# In variables that a step adds to a front: enough to try the second best now and then.
+_NOISE = 1.5
 
 
 class Link(NamedTuple):
@@ -77,7 +80,7 @@ class _Skeleton:
         np.maximum.at(ranks, self._terms.members[self._terms.starts[:-1]], lasts + 0.5)
         return self.graph.eliminate(np.argsort(ranks, kind="stable"))
 
-    def laid_out(self, elimination: Elimination, threading: float) -> Layout:
+    def laid_out(self, elimination: Elimination) -> Layout:
         layout, order, cliques = Layout(), elimination.order.tolist(), elimination.cliques()
         bits, children = self.graph.bits[elimination.order].tolist(), _children(elimination)
         buckets: list[list[tuple[int, int]]] = [[] for _ in order]
@@ -90,7 +93,7 @@ class _Skeleton:
 
         def is_threaded(top: int, opened: dict[int, int]) -> bool:
             shared = sum(bits[i] for i in cliques[top][1:] if order[i] - self._count in opened)
-            room, branch = threading * 2.0 ** min(shared, 60), [top]
+            room, branch = _THREADING * 2.0 ** min(shared, 60), [top]
             for node in branch:  # it grows while it is walked
                 room -= 2.0 ** min(sum(bits[i] for i in cliques[node] if i <= top), 90)
                 if room < 0:
@@ -147,37 +150,60 @@ def _children(elimination: Elimination) -> list[list[int]]:
     return [sorted(own, key=work.__getitem__) for own in children]
 
 
-def _rounds(graph: Graph) -> Iterator[list[Array]]:
-    """Sweeps have no branches to merge, and greedy orders are narrower where the graph is like a tree."""
-    work = 0
-    for seed in range(0, 1 << 30, _ROUND):
+def _advancing(graph: Graph, count: int) -> Iterator[Array]:
+    """Orders with one front, which always goes on where it grows least. They leave no branches to merge.
+
+    The first `count` variables are the model's. One that meets only rules goes when they are all in the front.
+    """
+    near = [set(own.tolist()) for own in np.split(graph.neighbours, graph.starts[1:-1])]
+    leaves, rng = [v for v in range(count) if min(near[v], default=count) >= count], np.random.default_rng(0)
+    for v in leaves:
+        for rule in near[v]:
+            near[rule] = (near[rule] | near[v]) - {v, rule}
+    rest = set(range(len(near))).difference(leaves)
+    while True:
+        noise, front, seen, order = (_NOISE * rng.random(len(near))).tolist(), set[int](), set[int](), list(leaves)
+        for start in sorted(rest, key=lambda v: len(near[v]) + noise[v]):
+            front |= {start} - seen
+            while 0 < len(front) <= HOPELESS_WIDTH:
+                order.append(v := min(front, key=lambda v: len(near[v] - seen) + noise[v]))
+                front = (front | (near[v] - seen)) - {v}
+                seen |= near[v] | {v}
+        if front:
+            return
+        yield np.array(order, np.int64)
+
+
+def _rounds(graph: Graph, count: int) -> Iterator[list[Array]]:
+    """Greedy orders are the narrower where the graph is like a tree."""
+    work, fronts = 0, _advancing(graph, count)
+    for seed in itertools.count(0, _ROUND):
         greedy = []
         for own in range(seed, seed + _ROUND if seed else 1):
             order, work = orders.min_fill(graph, own, 2 * HOPELESS_WIDTH, work)
             greedy.append(order)
         yield greedy
-        if seed < 2 * _ROUND:
-            sweeps = [orders.sweep(graph, own) for own in range(seed, seed + _ROUND)]
-            yield [np.arange(len(graph.bits)), *sweeps, *(order[::-1].copy() for order in sweeps)]
+        others = [np.arange(len(graph.bits)), orders.sweep(graph, 0)] if not seed else []
+        if others := others + list(itertools.islice(fronts, _ROUND // 2)):
+            yield others
 
 
 def best_layout(shape: Shape, rules: Sequence[Accumulator], order: Array | None, limits: Limits) -> Layout:
     """For rules beside the factors of this shape. An `order` of its variables is kept to."""
     skeleton = _Skeleton(shape, rules)
     if order is not None:
-        return skeleton.laid_out(skeleton.following(order), _THREADING[0])
-    best, least, spent = Layout(), math.inf, 0.0
-    for done, candidates in enumerate(_rounds(skeleton.graph)):
+        return skeleton.laid_out(skeleton.following(order))
+    best, least, spent, run = Layout(), math.inf, 0.0, math.inf
+    for done, candidates in enumerate(_rounds(skeleton.graph, len(shape.cards))):
         limits.unhurried().report("Ordering rules")
         elimination = min(map(skeleton.graph.eliminate, candidates), key=lambda option: option.score)
         spent += skeleton.cost / 2
-        for threading in _THREADING[: 1 + (done > 0)] if elimination.score < least else ():
-            layout, spent = skeleton.laid_out(elimination, threading), spent + skeleton.cost
-            if (score := skeleton.scored(layout).score) < least:
-                best, least = layout, score
-        run = 2.0 ** min(least, 900) * len(best.links) / 64
-        if spent > min(_EFFORT, _SHARE * run, _SHARE * SECOND * limits.remaining / 4) or (
-            done and least > HOPELESS_WIDTH
+        if elimination.score < least:
+            layout, spent = skeleton.laid_out(elimination), spent + skeleton.cost
+            if (found := skeleton.scored(layout)).score < least:
+                best, least, run = layout, found.score, 2.0 ** min(found.log_entries, 900)
+        if spent > SECOND * limits.remaining / 8 or (
+            done and (spent > min(_EFFORT, _SHARE * run) or least > HOPELESS_WIDTH)
         ):
-            return best
+            break
     return best

@@ -10,7 +10,7 @@ import numpy as np
 
 from factoralg.algebra.lowering import require_moderate
 from factoralg.algebra.model import lowered, with_logs
-from factoralg.engines.contraction.batches.rows import Placing, run_rows
+from factoralg.engines.contraction.batches.rows import Placing, RowRunner
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import InvalidInput
 from factoralg.queries.derivatives.traced import Traced
@@ -69,11 +69,16 @@ class LogPartition:
             gradients[left] = beliefs[:, self._placing.targets]
         return list(map(ExactNumber, totals)), gradients.reshape(logs.shape)
 
+    @cached
+    def _lanes(self) -> RowRunner:
+        assert self._runner is not None
+        return RowRunner(self._runner.plan, self._placing)
+
     def _in_lanes(self, rows: Array, directions: Array | None) -> tuple[Array, Array]:
         assert self._runner is not None
         if self._runner.executor == "torch":
             return np.full(len(rows), np.nan), np.empty_like(rows)
-        return run_rows(self._runner.plan, self._placing, rows, directions, self._question.limits)
+        return self._lanes.run(rows, directions, self._question.limits)
 
     def _estimated(self, logs: Array) -> tuple[Any, Array]:
         result = self._question.attempt(with_logs(self._question.model, logs))
@@ -90,8 +95,8 @@ class LogPartition:
     def require_exact(self) -> None:
         if not self.is_exact:
             raise InvalidInput(
-                "An approximate log Z has a first derivative only, so its marginals cannot be differentiated. "
-                "Compile the engine without tau=, seconds= or an approximate method."
+                "An approximate log Z has a first derivative only, and in torch only backwards. For more, "
+                "compile the engine without tau=, seconds= or an approximate method."
             )
 
     def curvatures(self, logs: Array, directions: Array) -> Array | None:

@@ -59,7 +59,6 @@ class _Saving(torch.autograd.Function):  # type: ignore[misc]
     def setup_context(context: Any, inputs: Any, output: Any) -> None:
         *tensors, context.function = inputs
         context.save_for_backward(*tensors)
-        context.save_for_forward(*tensors)
 
 
 class _Value(_Saving):
@@ -83,10 +82,6 @@ class _Value(_Saving):
         return of_value[..., None] * _Marginals.apply(*context.saved_tensors, context.function), None
 
     @staticmethod
-    def jvp(context: Any, direction: Any, _: Any) -> tuple[Any, None]:
-        return (context.saved_tensors[1] * direction).sum(-1), None
-
-    @staticmethod
     def vmap(info: Any, axes: Any, logs: Any, function: LogPartition) -> Any:
         return _Value.apply(*_batched((logs,), axes, info.batch_size), function), (0, 0)
 
@@ -101,10 +96,6 @@ class _Marginals(_Saving):
     @staticmethod
     def backward(context: Any, direction: Any) -> tuple[Any, None, None]:
         return _Curvature.apply(context.saved_tensors[0], direction, context.function), None, None
-
-    @staticmethod
-    def jvp(context: Any, direction: Any, *_: Any) -> Any:
-        return _Curvature.apply(context.saved_tensors[0], direction, context.function)
 
     @staticmethod
     def vmap(info: Any, axes: Any, logs: Any, gradient: Any, function: LogPartition) -> Any:
@@ -137,7 +128,7 @@ def _prepared(logs: Any, function: LogPartition) -> tuple[Any, bool]:
     logs = torch.as_tensor(logs)
     function.require_shape(logs.shape)
     forwards = torch.autograd.forward_ad._current_level >= 0
-    return logs if logs.is_floating_point() else logs.double(), function.is_exact and (forwards or not logs.is_cpu)
+    return logs if logs.is_floating_point() else logs.double(), forwards or (function.is_exact and not logs.is_cpu)
 
 
 @torch.compiler.disable  # type: ignore[misc]

@@ -45,7 +45,7 @@ class Traced:
 
     def log_z(self, logs: Any, library: Library) -> Any:
         """A forbidden state gets a finite log weight so low that it and all its derivatives count for exactly 0."""
-        rows, (targets, base) = math.prod(logs.shape[:-1]), self._placing
+        rows, targets, base = math.prod(logs.shape[:-1]), self._placing.targets, self._placing.base
         self._require(rows)
         lowest = -1e200 if logs.dtype.itemsize == 8 else -1e30
         given = library.where(logs < lowest, lowest, logs).reshape(rows, -1)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.engines.contraction.batches.lanes import laid_out, lanes_for, parts, walk
+from factoralg.engines.contraction.batches.lanes import aligned_arena, laid_out, lanes_for, new_scratch, operate, parts
 from factoralg.engines.contraction.compiled import FLOOR, HIGH, LOW
 from factoralg.engines.elementary import fill
 from factoralg.network.runs import ranges, reduce_runs, spread
@@ -62,7 +62,15 @@ def run_variants(
         limits.report("Rows", part.start / len(sets))
         own, shares = (beliefs[part], np.empty(0)) if weights is None else (np.zeros(beliefs.shape), weights[part])
         _run.compiled(
-            sets.picks, part.start, shares, totals[part], own, stock, layout, lanes, np.empty(plan.down.size * lanes)
+            sets.picks,
+            part.start,
+            shares,
+            totals[part],
+            own,
+            stock,
+            layout,
+            lanes,
+            aligned_arena(plan.down.size * lanes),
         )
         return own
 
@@ -124,16 +132,15 @@ def _run(
     lanes: int,
     arena: Array,
 ) -> None:
-    records, scratch, entries = np.zeros((len(layout[2]), 3)), np.full(140, 0), beliefs.shape[1]
+    records, scratch, entries = np.zeros((len(layout[2]), 3)), new_scratch(), beliefs.shape[1]
     firsts, sums, scales = np.full(lanes, 0), np.zeros(lanes), np.zeros(lanes)
     running = np.zeros((entries if len(weights) else 0, lanes))
     for low in range(0, len(totals), lanes):
         count = min(lanes, len(totals) - low)
-        if not (
-            _load(picks[:, first + low : first + low + count], stock, firsts, arena, records, scales)
-            and walk(layout, arena, 0, records, scratch, scales)
-            and _to_beliefs(stock[4], entries, arena, sums)
-        ):
+        sound = _load(picks[:, first + low : first + low + count], stock, firsts, arena, records, scales)
+        for index in range(len(layout[0])):
+            sound = sound and operate(layout, index, arena, np.int64(0), records, scratch, scales)
+        if not (sound and _to_beliefs(stock[4], entries, arena, sums)):
             continue
         for entry in range(entries):
             line = arena[entry * lanes :]
