@@ -1,52 +1,60 @@
-"""A conditional random field as the last layer of a torch network, trained end to end. Needs the torch extra."""
+"""A conditional random field as the last layer of a torch network, on sequences of different lengths.
+
+It is trained end to end, first by likelihood and then by a loss on its marginals. Needs the torch extra.
+"""
 
 import numpy as np
 import torch
 
 import factoralg as fa
 
-SIDE, STATES, CHANNELS = 6, 3, 4
-PIXELS = SIDE**2
-grid = fa.families.potts(SIDE, states=STATES, coupling=1.1)  # its factors are the pixels' and then the edges'
-edges = torch.tensor([factor.scope for factor in grid.factors[PIXELS:]])
-log_z = fa.compile(grid).differentiable("torch")
+LONGEST, TAGS, CHANNELS = 30, 4, 5
+steps = np.c_[: LONGEST - 1, 1:LONGEST]
+chain = fa.Model.from_arrays(np.zeros((LONGEST, TAGS)), steps, 2.8 * np.eye(TAGS))  # the tags' tables, then the steps'
+engine = fa.compile(chain)
+log_z, marginals_of = engine.differentiable("torch"), engine.differentiable("torch", output="marginals")
 
 torch.manual_seed(0)
-labels = torch.tensor(np.asarray(fa.sample(grid, 640, rng=0)))
-images = torch.eye(STATES, CHANNELS)[labels] + 0.8 * torch.randn(len(labels), PIXELS, CHANNELS)
+tags = torch.tensor(np.asarray(fa.sample(chain, 640, rng=0)))
+words = torch.eye(TAGS, CHANNELS)[tags] + 0.7 * torch.randn(len(tags), LONGEST, CHANNELS)
+present = torch.arange(LONGEST) < torch.randint(8, LONGEST + 1, (len(tags), 1))
 
 
 class CRF(torch.nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        self.pixel = torch.nn.Sequential(torch.nn.Linear(CHANNELS, 16), torch.nn.Tanh(), torch.nn.Linear(16, STATES))
-        self.pair = torch.nn.Parameter(torch.zeros(STATES, STATES))
+        self.word = torch.nn.Sequential(torch.nn.Linear(CHANNELS, 16), torch.nn.Tanh(), torch.nn.Linear(16, TAGS))
+        self.pair = torch.nn.Parameter(torch.zeros(TAGS, TAGS))
 
-    def log_weights(self, images: torch.Tensor) -> torch.Tensor:
-        """In the layout of `engine.log_weights`, with a row for each image."""
-        return torch.cat([self.pixel(images).flatten(1), self.pair.flatten().repeat(len(images), len(edges))], dim=1)
+    def log_weights(self, words: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        """In the layout of `engine.log_weights`. Past its end, a sequence has uniform tags that add nothing to log Z."""
+        own = torch.where(present[..., None], self.word(words), -np.log(TAGS))
+        return torch.cat([own.flatten(1), (present[:, 1:, None, None] * self.pair).flatten(1)], dim=1)
 
-    def loss(self, images: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        own = self.pixel(images).gather(2, labels[..., None]).sum((1, 2))
-        shared = self.pair[labels[:, edges[:, 0]], labels[:, edges[:, 1]]].sum(1)
-        return (log_z(self.log_weights(images)) - own - shared).mean()
+    def likelihood_loss(self, words: torch.Tensor, tags: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        own, shared = self.word(words).gather(2, tags[..., None])[..., 0], self.pair[tags[:, :-1], tags[:, 1:]]
+        return (
+            log_z(self.log_weights(words, present)).sum() - own[present].sum() - shared[present[:, 1:]].sum()
+        ) / len(tags)
 
-    def predict(self, images: torch.Tensor) -> torch.Tensor:
-        """The gradient of log Z holds the marginals."""
-        weights = self.log_weights(images).detach().requires_grad_()
-        [marginals] = torch.autograd.grad(log_z(weights).sum(), weights)
-        return marginals[:, : PIXELS * STATES].reshape(-1, PIXELS, STATES).argmax(2)
+    def marginals(self, words: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        return marginals_of(self.log_weights(words, present))[:, : LONGEST * TAGS].reshape(-1, LONGEST, TAGS)
+
+    def marginal_loss(self, words: torch.Tensor, tags: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
+        """It aims at each tag being right, where the likelihood aims at whole sequences."""
+        return -self.marginals(words, present).gather(2, tags[..., None])[present].log().sum() / len(tags)
 
 
 network = CRF()
 optimiser = torch.optim.Adam(network.parameters(), lr=0.03)
-for epoch in range(8):
+for loss_of in [network.likelihood_loss] * 5 + [network.marginal_loss] * 3:
     for batch in torch.randperm(512).split(32):
         optimiser.zero_grad()
-        (loss := network.loss(images[batch], labels[batch])).backward()
+        (loss := loss_of(words[batch], tags[batch], present[batch])).backward()
         optimiser.step()
-    print(f"epoch {epoch}: loss {loss.item():.2f}")
+    print(f"{loss_of.__name__}: {loss.item():.2f}")
 
-images, labels = images[512:], labels[512:]
-before, after = (int((guess != labels).sum()) for guess in (images[..., :STATES].argmax(2), network.predict(images)))
-print(f"wrong pixels in new images: {before} before, {after} after")
+words, tags, present = words[512:], tags[512:], present[512:]
+guesses = words[..., :TAGS].argmax(2), network.marginals(words, present).argmax(2)
+before, after = (int((guess != tags)[present].sum()) for guess in guesses)
+print(f"wrong tags in new sequences: {before} before, {after} after")

@@ -24,13 +24,20 @@ truth = sum(weight * item[a] * item[b] for (a, b), weight in LINKS.items()) - 0.
 draws = fa.sample(fa.Model.from_log_potential(truth), 3000, rng=rng)
 answers = np.where(rng.random((3000, len(item))) < 0.02, np.nan, np.asarray(draws))
 
-# The penalty picks links among all pairs. It also shrinks them, so the chosen ones are fitted again without it.
+# The penalty picks links among all pairs, and leaves the fields free. It also shrinks the links, so each choice is fitted
+# again without it, and judged by the extended BIC (Chen and Chen, 2008).
 pairs = {(a, b): item[a] * item[b] for a, b in itertools.combinations(item, 2)}
-sparse = fa.fit(item | pairs, answers, variables=draws.variables, objective="pseudo", l1=6 * len(answers) ** 0.5)
-chosen = {pair: feature for pair, feature in pairs.items() if sparse.parameters[pair] != 0}
-fit = fa.fit(item | chosen, answers, variables=draws.variables)
+options, sparse, scored = {"data": answers, "variables": draws.variables}, None, {}
+for strength in np.geomspace(800, 80, 7):
+    sparse = fa.fit(item | pairs, objective="pseudo", l1=dict.fromkeys(pairs, strength), start=sparse, **options)
+    links = tuple(pair for pair in pairs if sparse.parameters[pair] != 0)
+    if links not in scored:
+        refit = fa.fit(item | {pair: pairs[pair] for pair in links}, **options)
+        scored[links] = len(links) * np.log(refit.rows_used * len(item) ** 2) - 2 * refit.log_likelihood, refit
+chosen = min(scored, key=lambda links: scored[links][0])
+fit = scored[chosen][1]
 
 for pair in chosen:
     estimate, error = fit.parameters[pair], fit.standard_errors[pair]
     print(f"{' - '.join(pair):<22}{estimate:6.2f} ± {error:.2f}   true {LINKS.get(pair, 0):5.2f}")
-print(f"Kept {len(chosen)} of {len(pairs)} pairs; missed {len(LINKS.keys() - chosen.keys())} true links.")
+print(f"Kept {len(chosen)} of {len(pairs)} pairs; missed {len(LINKS.keys() - set(chosen))} true links.")

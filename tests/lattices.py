@@ -58,3 +58,9 @@ def kac_ward(side, couplings):
     matrix = sparse.identity(len(tails)) - sparse.csc_array((turns, (first, second)), (len(tails),) * 2)
     log_determinant = np.log(np.abs(splu(matrix.tocsc()).U.diagonal())).sum()
     return side**2 * math.log(2) + np.log(np.cosh(couplings)).sum() + log_determinant / 2
+
+
+def kasteleyn(side):
+    """The log of the number of ways to cover a board of even side with dominoes."""
+    squares = 4 * np.cos(np.pi * np.arange(1, side // 2 + 1) / (side + 1)) ** 2
+    return float(np.log(np.add.outer(squares, squares)).sum())

@@ -1,6 +1,7 @@
 """The public surface as lines of text. `python tests/surface.py > tests/surface.txt` records it after an addition."""
 
 import inspect
+import warnings
 
 import typer
 
@@ -9,7 +10,7 @@ import factoralg.testing
 from factoralg.cli.commands import app
 
 # Users get these modules' classes and never build them. These members of theirs take or give internal types.
-RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference"
+RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference", "tables"
 INTERNAL = {"of", "estimated", "summary", "flat", "beliefs"}
 
 
@@ -39,8 +40,28 @@ def members(name, kind):
     return lines
 
 
+def attributes():
+    """Of each kind of plan and result that a call returns, which its public class need not declare."""
+    grid, dense = fa.families.spin_glass(12), fa.families.boltzmann(12, 40)
+    results = {
+        "exact": fa.infer(grid),
+        "low-rank": fa.infer(grid, tau=8),
+        "truncated": fa.infer(dense, method=fa.Truncated(4, passes=2)),
+        "edge-deletion": fa.infer(dense, method=fa.EdgeDeletion(4)),
+        "gibbs": fa.infer(dense, method=fa.Gibbs(rng=0)),
+    }
+    found = {f"{kind}-result": result for kind, result in results.items()}
+    found |= {f"{kind}-plan": result.plan for kind, result in results.items() if result.plan}
+    found |= {"predicted-plan": fa.plan(grid, tau=8), "chains": fa.sample(dense, 400, method=fa.Gibbs(), rng=0)}
+    found |= {"batch": fa.compile(grid).infer_many([{}]), "marginals": results["low-rank"].marginals}
+    return [
+        f"{kind} {name}" for kind, one in found.items() for name in dir(one) if name[0] != "_" and name not in INTERNAL
+    ]
+
+
 def surface():
-    lines = []
+    with warnings.catch_warnings(action="ignore"):
+        lines = attributes()
     for module in (fa, fa.families, fa.plots, factoralg.testing):
         for name in module.__all__:
             value = getattr(module, name)

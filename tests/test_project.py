@@ -102,12 +102,19 @@ def test_the_short_examples():
     assert "Kept 10 of 66 pairs; missed 0" in python(ROOT / "examples/survey.py")
     assert "36 kings fit on a 12×12 board, in 5,109,144,543 ways" in python(ROOT / "examples/independent_sets.py")
     assert float(python(ROOT / "examples/choose_tau.py").split()[-1].rstrip(".")) < 0.01
+    assert python(ROOT / "examples/diagnosis.py").splitlines()[1].startswith("disease 7: ")
+    assert "probability 1.903e-03" in python(ROOT / "examples/fault_tree.py")
+    assert -25 < float(python(ROOT / "examples/boltzmann.py", 0.5).split()[-5]) < -6.7  # the images' own entropy
 
 
-@pytest.mark.parametrize("name", ["denoise", "segmentation", "crf"])
-def test_an_example_that_restores_images_corrects_many_pixels(name):
-    if name == "crf":
-        pytest.importorskip("torch")
+def test_the_picture_of_draws(tmp_path):
+    assert "500 draws worth 500" in python(ROOT / "examples/critical_draws.py", tmp_path / "draws.png", 16)
+    assert (tmp_path / "draws.png").stat().st_size
+
+
+@pytest.mark.parametrize("name", ["denoise", "segmentation", "crf", "decoder"])
+def test_an_example_that_corrects_errors_corrects_many(name):
+    pytest.importorskip({"crf": "torch", "decoder": "stim"}.get(name, "numpy"))
     output = python(ROOT / f"examples/{name}.py", *[14] * (name == "segmentation"))
     before, after = re.search(r"(\d+) before, (\d+) after", output).groups()
     assert int(after) < int(before) * (0.5 if name == "denoise" else 0.6)

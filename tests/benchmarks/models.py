@@ -23,6 +23,7 @@ SHAPES = {
     "grid20": (lambda: grid_terms(20, 20), 0, 1),
     "grid22": (lambda: grid_terms(22, 22), 0, 1),
     "grid24": (lambda: grid_terms(24, 24), 0, 1),
+    "grid26": (lambda: grid_terms(26, 26), 0, 1),
     "third14": (lambda: third_order_terms(14), 0, 1),
     "strip": (lambda: grid_terms(500, 8), -2, 2),
     "chain10k": (lambda: grid_terms(1, 10_000), -1, 1),

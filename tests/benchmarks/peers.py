@@ -21,13 +21,14 @@ class Ours:
 class EinsumWithTorch:
     """opt_einsum's default path, with marginals by autodiff. Each table is scaled to a largest weight of 1."""
 
-    def __init__(self, terms):
+    def __init__(self, terms, device="cpu"):
         import opt_einsum
         import torch
 
         # Its path depends on the order of the operands, and this is the best order that we found for it.
         terms = {scope: terms[scope] for scope in sorted(terms, key=lambda scope: (len(scope), scope))}
         self.einsum, self.torch, self.scopes, self.logs = opt_einsum, torch, list(terms), []
+        self.device = device
         for scope, value in terms.items():
             self.logs.append(np.zeros((2,) * len(scope)))
             self.logs[-1][(1,) * len(scope)] = value
@@ -41,7 +42,7 @@ class EinsumWithTorch:
         return self.again(1)
 
     def again(self, beta):
-        tables = [self.torch.from_numpy(np.exp(beta * (logs - logs.max()))) for logs in self.logs]
+        tables = [self.torch.from_numpy(np.exp(beta * (logs - logs.max()))).to(self.device) for logs in self.logs]
         singles = {scope[0]: table.requires_grad_() for scope, table in zip(self.scopes, tables) if len(scope) == 1}
         log_z = self.expression(*tables, backend="torch").log()
         log_z.backward()

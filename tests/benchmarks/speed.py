@@ -20,6 +20,7 @@ from report import fastest, header, main, row, timed
 import factoralg as fa
 
 from lattices import ising  # isort: skip
+from questions import OF_POLYNOMIALS, TIMED  # isort: skip
 
 
 def in_new_process(work, *arguments):
@@ -83,6 +84,20 @@ def jitted():
         assert np.isclose(log_z, answer[0], rtol=1e-10) and np.allclose(marginals, answer[1], atol=1e-8)
         seconds = fastest(lambda: ours.again(0.9))
         row(name, seconds, fastest(lambda: theirs.again(0.9)) / seconds, compiling)
+
+
+def device():
+    """the torch executor on a GPU or, without one, on the CPU; repeated calls"""
+    import torch
+
+    where, names = ("cuda", ["grid22", "grid26"]) if torch.cuda.is_available() else ("cpu", ["grid20"])
+    header("Model", "Device", "Seconds", "Times faster than the compiled one", "Than opt_einsum with torch there")
+    for name in names:
+        ours, compiled = (fa.compile(model_of(name), method=one) for one in (fa.Exact(device=where), fa.Exact()))
+        peer = EinsumWithTorch(terms(name), where)
+        assert np.isclose(ours.infer().log_z, peer.first()[0], rtol=1e-10)
+        seconds = fastest(ours.infer, 3)
+        row(name, where, seconds, fastest(compiled.infer, 3) / seconds, fastest(lambda: peer.again(1), 3) / seconds)
 
 
 def scaling():
@@ -224,7 +239,7 @@ def parallel():
 
 
 def deadlines():
-    """time taken over time allowed, with the kernels loaded"""
+    """the seconds that every question takes with seconds=1, with the kernels loaded"""
     edges = np.random.default_rng(0).choice(20_000, (40_000, 2))
     models = {
         "spin glass 40×40": lambda: fa.families.spin_glass(40),
@@ -232,13 +247,15 @@ def deadlines():
         "five-state Potts 100×100": lambda: fa.families.potts(100, states=5, field=(-1, 1)),
         "random graph of 20,000": lambda: ising(edges[edges[:, 0] < edges[:, 1]], 0.3, 0.1),
     }
-    questions = fa.infer, fa.log_partition_bounds, fa.most_probable
-    header("Model", "seconds=", *(f"`{question.__name__}`" for question in questions))
-    for question, states in itertools.product(questions, (2, 3)):
-        question(fa.families.potts(30, states=states, field=(-1, 1)), seconds=2)
-    for (name, build), seconds in itertools.product(models.items(), (0.5, 2)):
-        jobs = [partial(question, build(), seconds=seconds) for question in questions]
-        row(name, f"{seconds}", *(timed(job)[0] / seconds for job in jobs))
+    header("Model", "Median", "Slowest", "Which is")
+    for name, states in itertools.product(TIMED, (2, 3)):
+        if states == 2 or name not in OF_POLYNOMIALS:
+            TIMED[name](fa.families.potts(30, states=states, field=(-1, 1)), seconds=0.3)
+    for title, build in models.items():
+        names = [name for name in TIMED if name not in OF_POLYNOMIALS or len(build().states[0]) == 2]
+        times = {name: timed(partial(TIMED[name], build(), seconds=1))[0] for name in names}
+        slowest = sorted(times, key=times.get)[::-1]
+        row(title, np.median(list(times.values())), times[slowest[0]], f"`{slowest[0]}`")
 
 
 def predictions():
@@ -270,6 +287,7 @@ if __name__ == "__main__":
     main(
         exact,
         jitted,
+        device,
         scaling,
         memory,
         iterative,

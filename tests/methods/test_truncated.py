@@ -31,8 +31,9 @@ def test_the_table_step_equals_deleting_the_edge(energy, data):
 @given(st.data())
 def test_the_marginals_are_the_gradient_of_the_pass(form, zeros, data):
     model = data.draw(models(min_variables=5, zeros=zeros))
-    run = fa.Truncated(2).prepare(model, Limits.of())
-    assume(not isinstance(run, fa.Exact))
+    allowance = fa.Truncated(2).allowance(model, Limits.of())
+    assume(not isinstance(allowance, fa.Exact))
+    run = allowance.deleting()
     truncation, logs = run.truncation, run.core.logs
     truncation.record(logs, run.start(), form)
     gradient = truncation.gradient()
@@ -53,8 +54,9 @@ def test_marginals_are_distributions_and_the_label_is_honest(model, tau):
 
 @given(models(zeros=True, max_variables=4), st.integers(1, 3))
 def test_no_possible_state_is_ruled_out(model, tau):
-    run = fa.Truncated(tau, projection="probabilities").prepare(model, Limits.of())
-    assume(not isinstance(run, fa.Exact))
+    allowance = fa.Truncated(tau, projection="probabilities").allowance(model, Limits.of())
+    assume(not isinstance(allowance, fa.Exact))
+    run = allowance.deleting()
     run.recentre(run.start())
     core = run.core
     for state in map(np.array, itertools.product(*map(range, core.shape.cards))):

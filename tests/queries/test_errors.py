@@ -1,5 +1,6 @@
 """Stated errors, on kinds of model that mislead edge deletion. The benchmark `calibration` has many more."""
 
+import itertools
 import math
 
 import numpy as np
@@ -9,10 +10,14 @@ from lattices import ising, lattice, potts
 from oracle import Oracle, largest_error, random_tree
 
 import factoralg as fa
+from factoralg.methods.anytime.method import Anytime
+from factoralg.methods.truncated.tuning import Tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
+HURRIED = Tuning(unnoticed=0, small_links=0)
 KINDS = TUNED_ON | KEPT_BACK
 QUICK = ["dense glass", "memories", "clauses", "colourings", "dense Potts", "parity checks", "clock", "matchings"]
+QUICK += ["rival disc, 3 states", "mirrored heights", "Ashkin-Teller", "not all equal", "tournament", "regression"]
 
 
 @pytest.mark.parametrize("kind", QUICK)
@@ -48,6 +53,32 @@ def test_a_mode_that_the_passes_missed_shows_in_the_error(kind, seed, tau):
     assert abs(result.log_z - truth.log_z) < 2 * result.log_z_error
 
 
+@pytest.mark.parametrize("tau", [6, 8, 12])
+@pytest.mark.parametrize("passes", [6, 30])
+def test_a_rim_does_not_hide_the_mode_of_the_middle(tau, passes):
+    unary = np.tile([2.0, 0], (16, 16, 1))
+    unary[2:-2, 2:-2] = 0, 2
+    model = fa.Model.from_arrays(unary.reshape(-1, 2), lattice(16, 16), 8 * np.eye(2))
+    result = fa.infer(model, method=fa.Truncated(tau, passes=passes))
+    miss = result.marginals.to_array()[:, 0].max()
+    assert abs(result.log_z - 4128) <= result.log_z_error + 1e-5 and miss <= result.error + 1e-6
+    assert passes < 30 or miss < 1e-5
+
+
+def test_a_reflection_does_not_fix_the_state_that_is_its_own_image():
+    s, edges = np.array([-1, 0, 1]), list(itertools.combinations(range(5), 2))
+    model = fa.Model.from_arrays(np.tile(-1.0 * s**2, (5, 1)), edges, 0.6 * np.outer(s, s))
+    result = fa.infer(model, method=fa.Truncated(2, passes=3))
+    assert Oracle(model).error_of(result.marginals) < result.error
+
+
+@pytest.mark.parametrize(("seed", "tau"), [(0, 6), (1, 6), (2, 10), (3, 10)])
+def test_rare_evidence(seed, tau):
+    model = KINDS["syndromes"](np.random.default_rng(seed))
+    result = fa.infer(model, tau=tau)
+    assert abs(result.log_z - fa.log_partition(model)) <= result.log_z_error + 1e-9
+
+
 def test_an_ordered_potts_model_keeps_its_symmetry_and_all_its_modes():
     edges = lattice(16, 16)
     result = fa.infer(potts(edges, 4, 1.8), tau=8)
@@ -75,11 +106,9 @@ def test_population_annealing_gives_marginals_log_z_and_weighted_draws():
     assert fa.infer(model, method=method, threads=1).log_z == result.log_z
 
 
-def test_a_large_model_with_little_time_gets_honest_rough_answers(monkeypatch):
-    monkeypatch.setattr("factoralg.methods.anytime._UNNOTICED", 0)
-    monkeypatch.setattr("factoralg.methods.anytime._SMALL_LINKS", 0)
-    model = fa.families.potts(3, states=3, field=(-1, 1))
-    truth, result, options = Oracle(model), fa.infer(model, seconds=1e-9), {"seconds": 1e-9}
+def test_a_large_model_with_little_time_gets_honest_rough_answers():
+    model, options = fa.families.potts(3, states=3, field=(-1, 1)), {"method": Anytime(1e-9, HURRIED)}
+    truth, result = Oracle(model), fa.infer(model, **options)
     assert result.kind == "estimate" and truth.error_of(result.marginals) < result.error
     assert abs(result.log_z - truth.log_z) < result.log_z_error < math.inf
     (lower, upper), best = fa.log_partition_bounds(model, **options), fa.most_probable(model, **options)

@@ -55,10 +55,16 @@ def unless_refused():
         assert any(reason in str(error) for reason in REFUSALS), error
 
 
+def is_covered(miss, stated):
+    """A stated error covers nineteen misses in twenty, and thousands are checked here."""
+    return miss <= 5 * stated + 1e-6
+
+
 def check_number(found, truth):
     kind = getattr(found, "kind", "exact")
     assert not math.isnan(found) and (found.error == 0) == (kind == "exact") and found.error >= 0
     assert kind != "exact" or found == pytest.approx(truth, **NEAR)
+    assert is_covered(abs(found - truth), found.error)
     assert kind != "lower bound" or found <= truth
     assert kind != "upper bound" or found >= truth
 
@@ -72,6 +78,7 @@ def marginals(model, truth, options):
     result = fa.infer(model, **options)
     assert all(row.min() >= 0 and row.sum() == pytest.approx(1) for row in result.marginals.values())
     assert result.marginals.exact == (result.kind == "exact")
+    assert not result.converged or is_covered(truth.error_of(result.marginals), result.marginals.error)
     if result.kind == "exact":
         assert truth.error_of(result.marginals) < 1e-9
         for factor, table in (
@@ -88,6 +95,7 @@ def log_partition(model, truth, options):
 def joint(model, truth, options):
     found = fa.joint(model, [3, 0, 2], **options)
     assert np.asarray(found).sum() == pytest.approx(1) and found.states[0] == model.states[0]
+    assert is_covered(np.abs(np.asarray(found) - truth.joint([3, 0, 2])).max(), found.error)
     assert "estimate" in repr(found) or np.asarray(found) == pytest.approx(truth.joint([3, 0, 2]), **NEAR)
 
 
@@ -147,6 +155,7 @@ def samples(model, truth, options):
     draws = fa.sample(model, 20, rng=0, **options)
     for row, log_weight in zip(draws.indices.tolist(), draws.log_weights):
         assert (truth.logs[truth.indices.index(tuple(row))] > -math.inf) == (log_weight > -math.inf)
+    assert draws.log_z is None or is_covered(abs(draws.log_z - truth.log_z), draws.log_z.error)
     assert not draws.exact or draws.log_z == pytest.approx(truth.log_z, **NEAR)
 
 

@@ -7,9 +7,12 @@ import subprocess
 import sys
 import tracemalloc
 from contextlib import suppress
+from functools import partial
 
+import numpy as np
 import pytest
 from oracle import exported_methods
+from questions import TIMED
 
 import factoralg as fa
 from factoralg.formats import tokens
@@ -90,6 +93,30 @@ def test_memory_is_held_or_refused(method):
             with suppress(fa.TooExpensive, fa.InvalidInput):  # what is imported or compiled does not count
                 question(fa.families.spin_glass(rows, columns), method=method, memory="1MB")
             assert peak_unless_refused(lambda q=question, m=model: q(m, method=method, memory="1MB")) < 1e6 + (5 << 20)
+
+
+@pytest.mark.parametrize("name", TIMED)
+@pytest.mark.parametrize(("side", "options"), [(17, {}), (30, {"tau": 8})], ids=["exact", "tau"])
+def test_every_question_is_answered_within_its_memory(name, side, options):
+    if side == 30 and name in ("marginal_bounds", "probability_bounds of a sum"):
+        side = 10  # they take many passes
+    memory = 100e6 if name == "sample" else 25e6 if options or "ariance" in name or "sum" in name else 5e6
+    TIMED[name](fa.families.spin_glass(side - 1), memory=memory, **options)  # what is imported does not count
+    model = fa.families.spin_glass(side)
+    tracemalloc.start()
+    try:
+        TIMED[name](model, memory=memory, **options)
+        assert tracemalloc.get_traced_memory()[1] < memory + (5 << 20)
+    finally:
+        tracemalloc.stop()
+
+
+def test_counts_and_temperatures_keep_to_the_memory():
+    chain = fa.Model.from_arrays(np.zeros((3000, 2)), np.c_[:2999, 1:3000], np.eye(2))
+    count = partial(fa.density_of_states, chain, lowest=1, memory="10MB")
+    assert count() == {-2999: 2} and peak_unless_refused(count) < 15e6
+    with pytest.raises(fa.TooExpensive, match="memory limit"):
+        fa.infer(chain, method=fa.PopulationAnnealing(32, temperatures=10**9), memory="50MB")
 
 
 def test_a_refusal_and_the_plan_agree():

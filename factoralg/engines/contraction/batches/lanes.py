@@ -98,7 +98,9 @@ def _step(operation: Array, axes: Array, lanes: int, arena: Array, digits: Array
                     add_product(arena, of_y + ys, outs, xs)
             else:
                 for entry in range(size):
-                    add_product(arena, out + lane + block[entry, 2], x + lane + block[entry, 0], y + lane + block[entry, 1])
+                    add_product(
+                        arena, out + lane + block[entry, 2], x + lane + block[entry, 0], y + lane + block[entry, 1]
+                    )
         axis = outer - 1
         while axis >= 0:
             move = 1 if digits[axis] + 1 < axes[axis, 0] else -digits[axis]

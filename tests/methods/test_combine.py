@@ -1,0 +1,89 @@
+"""The laws of the one rule that makes an answer from the records of stages."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings, strategies as st
+
+from factoralg.network.estimate import COVER, Claim, Estimate, Symmetry, combine
+
+many = settings(max_examples=10 * settings().max_examples)
+errors = st.floats(-8, 0).map(lambda power: 10**power)
+
+
+@st.composite
+def records(draw, measured=None):
+    """About one variable with three states."""
+    beliefs = np.array([draw(st.floats(0.01, 1)) for _ in range(3)])
+    beliefs, error, measured = (
+        beliefs / beliefs.sum(),
+        draw(errors),
+        draw(st.booleans()) if measured is None else measured,
+    )
+    marginals = Claim(beliefs, error, np.full(3, error / COVER) if measured else None)
+    return Estimate(Claim.of(draw(st.floats(-3, 3)), draw(errors), measured=measured), marginals, beliefs)
+
+
+def stated(found):
+    return found.log_z.error, found.marginals.error
+
+
+@given(records())
+def test_a_lone_record_is_its_own_answer_and_a_copy_adds_nothing(record):
+    for found in (combine([record]), combine([record, replace(record), Estimate()])):
+        assert stated(found) == stated(record) and found.log_z.value == record.log_z.value
+
+
+@many
+@given(records(), errors, errors)
+def test_agreement_never_raises_an_error(record, first, second):
+    other = replace(record, log_z=replace(record.log_z, error=first), marginals=replace(record.marginals, error=second))
+    assert np.all(np.array(stated(combine([record, other]))) <= stated(record))
+
+
+@many
+@given(records(), records())
+def test_disagreement_raises_the_error_of_whichever_is_kept(first, second):
+    found = combine([first, second])
+    for name in ("log_z", "marginals"):
+        kept, one, other = (getattr(record, name) for record in (found, first, second))
+        if one.gap(other) > one.error + other.error:
+            own = min((one, other), key=kept.gap)
+            assert kept.gap(own) == 0 and kept.error > own.error
+            assert kept.error >= one.gap(other) or own.noise is not None  # a stage's own word must reach the other
+
+
+@many
+@given(st.lists(records(), min_size=1, max_size=4), st.floats(-5, 5), st.floats(0, 5))
+def test_log_z_keeps_between_what_was_shown(listed, floor, room):
+    found = combine([*listed, Estimate(floor=floor), Estimate(ceiling=floor + room)])
+    assert floor <= found.log_z.value <= floor + room and found.log_z.error <= room + 1e-12
+
+
+@given(records(measured=False))
+def test_a_stage_that_is_far_below_a_floor_is_not_believed(record):
+    found = combine([record, Estimate(floor=record.log_z.value + 10)])
+    assert found.marginals.error == 1 and found.log_z.error == math.inf
+
+
+@many
+@given(
+    st.lists(
+        records(), min_size=2, max_size=4, unique_by=(lambda one: one.log_z.error, lambda one: one.marginals.error)
+    )
+)
+def test_the_order_of_the_records_does_not_matter(listed):
+    assert combine(listed).marginals.error == pytest.approx(combine(listed[::-1]).marginals.error)
+
+
+@given(records())
+def test_a_symmetry_zeroes_the_error_only_of_what_it_determines(record):
+    turning, mirroring = (
+        Estimate(symmetry=Symmetry(np.array(orbits), np.array([0, 3]))) for orbits in ([0, 0, 0], [0, 1, 0])
+    )
+    turned, mirrored = combine([record, turning]), combine([record, mirroring])
+    assert turned.marginals.error == 0 and turned.beliefs == pytest.approx(1 / 3)
+    assert mirrored.marginals.error == record.marginals.error and mirrored.beliefs[0] == mirrored.beliefs[2]
+    assert min(turned.log_z.error, mirrored.log_z.error) >= record.log_z.error

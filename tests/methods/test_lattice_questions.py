@@ -1,0 +1,46 @@
+"""Samples and best states from the trains, and models with their variables on the edges."""
+
+import math
+
+import numpy as np
+import pytest
+from kinds import on_edges, ones_in
+from lattices import hard_core, ising, kac_ward, kasteleyn, lattice, potts, shuffled
+
+import factoralg as fa
+
+MODELS = {
+    "shuffled and critical": lambda rng: ising(shuffled(lattice(16, 16)), 0.4407),
+    "cold and ragged": lambda rng: ising(np.delete(lattice(16, 16), [3, 90, 200, 201], 0), rng.normal(0, 3, 476), 0.1),
+    "three states": lambda rng: potts(lattice(11, 11), 3, 1.005, 0.05),
+    "hard squares": lambda rng: hard_core(lattice(16, 16), 3.8),
+    "third order": lambda rng: fa.families.third_order_grid(13, coefficient=(-2, 2)),
+    "dimers": lambda rng: on_edges(12, lambda _, scope: 1.0 * (ones_in(scope) == 1)),
+}
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_draws_are_nearly_exact_and_the_best_state_is_found(name):
+    model = MODELS[name](np.random.default_rng(0))
+    draws, truth = fa.sample(model, 1000, tau=10, rng=0), fa.infer(model)
+    assert not draws.exact and draws.effective_size > 850 and draws.log_z == pytest.approx(truth.log_z, abs=0.05)
+    assert draws.weights @ (draws.indices == 0) == pytest.approx(truth.marginals.to_array()[:, 0], abs=0.08)
+    assert fa.most_probable(model, tau=10).log_weight == pytest.approx(fa.most_probable(model).log_weight)
+
+
+@pytest.mark.parametrize(("side", "tau", "field"), [(32, 8, 0), (16, 5, 0), (16, 8, 0.002), (16, 5, 0.002)])
+def test_an_ordered_ferromagnet_gives_each_mode_its_share(side, tau, field):
+    model = ising(lattice(side, side), 0.6, field)
+    draws = fa.sample(model, 1000, tau=tau, rng=0)
+    truth = fa.marginals(model)[side**2 // 2 + side // 2][1] if field else 0.5
+    share = draws.weights @ draws.indices[:, side**2 // 2 + side // 2]
+    assert abs(share - truth) < 1.5 / math.sqrt(draws.effective_size) < 0.25
+    assert abs(draws.log_z - (fa.log_partition(model) if field else kac_ward(side, 0.6))) < draws.log_z.error
+
+
+def test_dimers_and_even_subgraphs_meet_their_closed_forms():
+    dimers = fa.infer(on_edges(20, lambda _, scope: 1.0 * (ones_in(scope) == 1)), tau=12)
+    assert abs(dimers.log_z - kasteleyn(20)) < dimers.log_z_error < 1e-3
+    loops = fa.infer(on_edges(20, lambda _, scope: 1.0 - ones_in(scope) % 2, (1, math.tanh(0.43))), tau=12)
+    truth = kac_ward(20, 0.43) - 400 * math.log(2) - 760 * math.log(math.cosh(0.43))
+    assert abs(loops.log_z - truth) < loops.log_z_error < 1e-3
