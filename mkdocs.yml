@@ -9,7 +9,9 @@ nav:
   - tutorial.md
   - Manual:
       - models.md
+      - rules.md
       - questions.md
+      - networks.md
       - methods.md
       - truncation.md
       - errors.md

@@ -27,7 +27,7 @@ class CRF(torch.nn.Module):
         self.pair = torch.nn.Parameter(torch.zeros(TAGS, TAGS))
 
     def log_weights(self, words: torch.Tensor, present: torch.Tensor) -> torch.Tensor:
-        """In the layout of `engine.log_weights`. Past its end, a sequence has uniform tags that add nothing to log Z."""
+        """In the layout of `engine.log_weights`. Past its end, a sequence has uniform tags, which add 0 to log Z."""
         own = torch.where(present[..., None], self.word(words), -np.log(TAGS))
         return torch.cat([own.flatten(1), (present[:, 1:, None, None] * self.pair).flatten(1)], dim=1)
 

@@ -24,8 +24,8 @@ truth = sum(weight * item[a] * item[b] for (a, b), weight in LINKS.items()) - 0.
 draws = fa.sample(fa.Model.from_log_potential(truth), 3000, rng=rng)
 answers = np.where(rng.random((3000, len(item))) < 0.02, np.nan, np.asarray(draws))
 
-# The penalty picks links among all pairs, and leaves the fields free. It also shrinks the links, so each choice is fitted
-# again without it, and judged by the extended BIC (Chen and Chen, 2008).
+# The penalty picks links among all pairs, and leaves the fields free. It also shrinks the links, so each choice is
+# fitted again without it, and judged by the extended BIC (Chen and Chen, 2008).
 pairs = {(a, b): item[a] * item[b] for a, b in itertools.combinations(item, 2)}
 options, sparse, scored = {"data": answers, "variables": draws.variables}, None, {}
 for strength in np.geomspace(800, 80, 7):
