@@ -298,9 +298,10 @@ def labelled(value: float, kind: str, error: float) -> Number:
 
 
 def judged(value: float, error: float, low: float, high: float, *, exact: bool) -> Number:
-    """A number that is known to lie between `low` and `high`."""
+    """A number that is known to lie between `low` and `high`. An estimate beyond them is that much less sure."""
     if exact:
         return ExactNumber(min(max(value, low), high))
+    error += low - value if value < low else value - high if value > high else 0.0
     value = min(max(value, low), high)
     return Approximation(value, ESTIMATE, min(error, max(value - low, high - value)) + 1e-14 * (1 + abs(value)))
 

@@ -115,7 +115,7 @@ def test_the_picture_of_draws(tmp_path):
 @pytest.mark.parametrize("name", ["denoise", "segmentation", "crf", "decoder"])
 def test_an_example_that_corrects_errors_corrects_many(name):
     pytest.importorskip({"crf": "torch", "decoder": "stim"}.get(name, "numpy"))
-    output = python(ROOT / f"examples/{name}.py", *[14] * (name == "segmentation"))
+    output = python(ROOT / f"examples/{name}.py")
     before, after = re.search(r"(\d+) before, (\d+) after", output).groups()
     assert int(after) < int(before) * (0.5 if name == "denoise" else 0.6)
 

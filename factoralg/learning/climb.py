@@ -18,7 +18,7 @@ from factoralg.runtime.threads import load, one_blas_thread
 
 _MAX_STEPS, _FAR = 2000, 1e12
 # The slope at which the climb ends, in about standard errors. Truncation makes a smaller one meaningless.
-FLAT_EXACT, FLAT_TRUNCATED = 1e-9, 0.05
+FLAT_EXACT, FLAT_TRUNCATED = 1e-9, 0.02
 # A fit has converged if a further step would gain less than this in the objective.
 _GAIN_EXACT, _GAIN_TRUNCATED = 1e-6, 0.05
 # One observation gives an information of about 1. Far less, or a change of the objective this small, is none.

@@ -8,6 +8,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -125,7 +126,8 @@ def combine(records: Iterable[Estimate]) -> Estimate:
     kept, marginals = reconciled(claims)
     # Weight that a stage has put in the wrong place is weight that it may not have counted.
     misplaced = {one: _refuted(claim, claims) for one, claim in zip(believers, claims)}
-    _, log_z = reconciled([one.log_z.doubted(misplaced.get(one, 0.0)) for one in answers if one.log_z])
+    counters = [one for one in answers if one.log_z]
+    _, log_z = reconciled([one.log_z for one in counters if one.log_z], [misplaced.get(one, 0.0) for one in counters])
 
     found = replace(believers[kept], floor=floor, ceiling=ceiling, state_floors=state_floors, symmetry=symmetry)
     log_z = replace(log_z, error=min(log_z.error, max(log_z.value - floor, ceiling - log_z.value)))
@@ -136,12 +138,13 @@ def combine(records: Iterable[Estimate]) -> Estimate:
     return found
 
 
-def reconciled(claims: Sequence[Claim]) -> tuple[int, Claim]:
+def reconciled(claims: Sequence[Claim], doubts: Sequence[float] | None = None) -> tuple[int, Claim]:
     """Which claim to keep, and that claim with the error that all of them together leave it.
 
     It is the surest that no measurement refutes or, where that is noisy, one without noise that it cannot tell apart.
+    `doubts` are the least errors that other evidence leaves them.
     """
-    standing = [max(one.error, _refuted(one, claims)) for one in claims]
+    standing = [max(one.error, least, _refuted(one, claims)) for one, least in zip(claims, doubts or repeat(0.0))]
     raised = [max(own, *(_contested(one, other) for other in claims)) for one, own in zip(claims, standing)]
     surest = min(range(len(claims)), key=lambda i: (standing[i], claims[i].noise is None))
     quiet = [i for i, one in enumerate(claims) if _is_within(one, claims[surest])]

@@ -15,6 +15,7 @@ from factoralg.algebra.features import tables_of, tables_within, with_features
 from factoralg.algebra.model import Model, lowered, model_of, require_model, with_logs, with_rules, with_scopes
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import as_polynomial
+from factoralg.engines.local.search import spans
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
@@ -103,7 +104,8 @@ def _covariance(question: Question, polynomials: Sequence[Polynomial], extended:
     if not any(error < _GOOD_ENOUGH * abs(value) for value, error in answers) and (draws := population(question)):
         x, y = (part - draws.weights @ part for part in (values_at(draws, f), values_at(draws, g)))
         value, error = drawn_mean(draws, x * y)
-        answers.append((value, error + most / len(draws) ** 2))
+        unseen = float(spans(f).max(initial=0) * spans(g).max(initial=0)) / len(draws)  # a term that no draw has moved
+        answers.append((value, error + unseen))
     value, error = min(answers or [(_slope(question, extended, *values)[0], math.inf)], key=lambda pair: pair[1])
     return judged(value, error, -most, most, exact=False)
 
@@ -123,7 +125,9 @@ def _entropy(question: Question) -> Number:
     whole, most = believed(result, core.source), float(np.log(core.shape.cards).sum())
     if result.log_z is None or result.factor_marginals is None:
         raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
-    mean = replace(whole, shape=core.shape, probabilities=result.factor_marginals.beliefs).mean(core.logs)
+    beliefs = result.factor_marginals.beliefs
+    # A penalty so large that its entry has no belief at all is as good as a zero, and adds nothing to the error.
+    mean = replace(whole, shape=core.shape, probabilities=beliefs).mean(np.where(beliefs > 0, core.logs, -np.inf))
     answers = [(float(mean), mean.error)]
     if whole.error > SHARP and (draws := population(question)):
         answers.append(drawn_mean(draws, values_at(draws, tables_within(question.model, question.model))))

@@ -59,8 +59,10 @@ def _share(question: Question, within: Model, most: float) -> Number:
         raise InvalidInput(f"{type(question.method).__name__} gives no log Z, which this probability needs.")
     if whole == -math.inf:
         raise ImpossibleEvidence
-    value, highest = (math.exp(min(part - whole + slack, 709)) for slack in (0, min(part.error + whole.error, 1e300)))
-    return judged(value, highest - value, 0.0, most, exact=not hasattr(whole, "kind") and not hasattr(part, "kind"))
+    slack = min(part.error + whole.error, 1e300)
+    lowest, value, highest = (math.exp(min(part - whole + shift, 709)) for shift in (-slack, 0, slack))
+    exact = not hasattr(whole, "kind") and not hasattr(part, "kind")
+    return judged(value, max(highest - value, value - lowest), 0.0, most, exact=exact)
 
 
 def _within(model: Model, event: Evidence) -> Model:

@@ -47,7 +47,7 @@ class Tables:
         low, high = extremes(Network(self.shape, values))
         finite = np.where(values > -np.inf, values, 0)
         centres = spread(reduce_runs(np.add, self.probabilities * finite, self.shape.offsets), self.shape.offsets)
-        error = self.error * float(np.abs(finite - centres) @ (self.probabilities > 0))
+        error = self.error * float(np.abs(finite - centres) @ (values > -np.inf))
         return judged(expected(self.probabilities, values), error, low, high, exact=self.exact)
 
 

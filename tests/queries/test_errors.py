@@ -101,7 +101,9 @@ def test_population_annealing_gives_marginals_log_z_and_weighted_draws():
     model, method = random_tree(0, extra=[(0, 5), (2, 6)]), fa.PopulationAnnealing(replicas=4000, rng=0)
     result, truth, draws = fa.infer(model, method=method), Oracle(model), fa.sample(model, 4000, method=method, rng=0)
     assert truth.error_of(result.marginals) < result.error < 0.03
-    assert abs(result.log_z - truth.log_z) < result.log_z_error < 0.1 and abs(draws.log_z - truth.log_z) < 0.1
+    runs = [fa.infer(model, method=fa.PopulationAnnealing(replicas=4000, rng=seed)) for seed in range(20)]
+    assert sum(abs(run.log_z - truth.log_z) < run.log_z_error < 0.03 for run in runs) >= 19
+    assert abs(draws.log_z - truth.log_z) < 0.1
     assert np.bincount(draws[3], draws.weights) == pytest.approx(truth.joint([3]), abs=0.05)
     assert fa.infer(model, method=method, threads=1).log_z == result.log_z
 

@@ -10,7 +10,8 @@ from oracle import Oracle
 
 import factoralg as fa
 from factoralg.algebra.model import lowered, needed_for
-from factoralg.engines.contraction import lanes, runner
+from factoralg.engines.contraction import runner
+from factoralg.engines.contraction.batches import lanes
 from factoralg.methods.exact import standing
 from factoralg.queries import batches
 
@@ -95,12 +96,12 @@ def test_every_way_through_a_batch_agrees_with_enumeration(way, seed):
     rng = np.random.default_rng(seed)
     model, beta = network(rng, 6).condition({6: fa.Likelihood([1, 2])}), rng.choice([1, 1, 0.5])
     model = model.condition({3: fa.Likelihood(1 + rng.random(len(model.states[3])))})
-    rows = [{v: finding(rng, model, v)[0] for v in (1, 4)[: seed % 3]} for _ in range(6)]
+    rows = [{v: finding(rng, model, v)[0] for v in (1, 4)[: seed % 3]} for _ in range(11)]
     for row in rows[: 3 * (seed % 2)]:
         row[0] = finding(rng, model, 0)[rng.integers(5)]
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(lanes, "_PRICE", 0)
-        patch.setattr(lanes, "_MOST_LANES", 4 if way == "lanes" else 0)
+        patch.setattr(lanes, "_MOST_LANES", lanes.LANES if way == "lanes" else 0)
         patch.setattr(batches, "_planning", lambda _: 1e9 * (seed % 5 == 0))  # whether the columns get their own plan
         patch.setattr(batches._Batch, "_is_better_apart", lambda *_: way == "apart")
         batch = fa.compile(model).infer_many(rows, beta=beta)

@@ -100,7 +100,7 @@ def test_memory_is_held_or_refused(method):
 def test_every_question_is_answered_within_its_memory(name, side, options):
     if side == 30 and name in ("marginal_bounds", "probability_bounds of a sum"):
         side = 10  # they take many passes
-    memory = 100e6 if name == "sample" else 25e6 if options or "ariance" in name or "sum" in name else 5e6
+    memory = 100e6 if name == "sample" else 45e6 if "ariance" in name else 25e6 if options or "sum" in name else 5e6
     TIMED[name](fa.families.spin_glass(side - 1), memory=memory, **options)  # what is imported does not count
     model = fa.families.spin_glass(side)
     tracemalloc.start()

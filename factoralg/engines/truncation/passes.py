@@ -32,6 +32,8 @@ from factoralg.runtime.limits import Limits, format_bytes
 
 # A pass this small is over before numba could be loaded.
 INTERPRETED_FLOPS = 20_000
+# So many draws fit in the arrays that the plan reserves for a gradient, which is never taken beside them.
+_RESERVED_DRAWS = 32
 
 
 @dataclass(frozen=True, eq=False)
@@ -74,9 +76,13 @@ class Truncation:
         )
 
     @property
+    def _fitting_draws(self) -> int:
+        return (self.plan.peak_bytes - self.bytes - self._tape.weights.nbytes) // self._draw_bytes
+
+    @property
     def batch_size(self) -> int:
         """A power of two of draws that take about the time of the last pass, and fit beside it."""
-        fitting = max((self.plan.peak_bytes - self.bytes - self._tape.weights.nbytes) // self._draw_bytes, 2)
+        fitting = max(self._fitting_draws, 2)
         return 1 << min(max(self.plan.tau - 2 * (self.last.projection == SQUARES), 6), 16, fitting.bit_length() - 1)
 
     def _call(self, kernel: Kernel, *arguments: Any) -> Any:
@@ -176,12 +182,15 @@ class Truncation:
 
     def chances(self, states: Array) -> Array:
         """The log probability with which `draw` gives each of these states."""
-        return self._walk(np.ascontiguousarray(states[self._order], np.int32), np.random.default_rng(0), tape.GIVEN)[1]
+        step, rng = max(self._fitting_draws, _RESERVED_DRAWS), np.random.default_rng(0)
+        parts = np.split(states, range(step, states.shape[1], step), axis=1)
+        walks = (self._walk(np.ascontiguousarray(part[self._order], np.int32), rng, tape.GIVEN) for part in parts)
+        return np.concatenate([log_chances for _, log_chances in walks])
 
     def _walk(self, states: Array, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
         count = states.shape[1]
         log_chances = np.zeros(count)
-        self.note(count * self._draw_bytes)
+        self.note(max(count - _RESERVED_DRAWS, 0) * self._draw_bytes)
         draw = tape.draw.compiled if self._compiled else tape.draw.sized(20 * states.size)
         self._backward(
             lambda low, high: draw(self._tape, low, high, self._sorted.cards, states, log_chances, mode, rng)
