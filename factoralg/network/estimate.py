@@ -105,6 +105,13 @@ class Estimate:
         marginals = replace(self.marginals, error=min(self.marginals.error + 1 - 1 / (1 + ratio), 1.0))
         return replace(self, log_z=replace(self.log_z, error=self.log_z.error + math.log1p(ratio)), marginals=marginals)
 
+    def off_by(self, gap: float) -> Estimate:
+        """The record of a stage whose log Z is known to be wrong by this much, which misplaces that much weight."""
+        if self.log_z is None or self.marginals is None:
+            return self
+        doubt = gap / _SHOWN_SHARE
+        return replace(self, log_z=self.log_z.doubted(doubt), marginals=self.marginals.doubted(-math.expm1(-doubt)))
+
 
 def floor_under(measured: Claim) -> float:
     """Of the log of an unbiased estimate of Z. It is seldom too high by much, however unreliable it is."""

@@ -9,8 +9,8 @@ from report import header, main, row, timed
 import factoralg as fa
 from factoralg.methods.truncated.tuning import TUNING
 
-from kinds import KEPT_BACK, TUNED_ON, complete, random_graph  # isort: skip
-from lattices import lattice  # isort: skip
+from awkward import awkward  # isort: skip
+from kinds import KEPT_BACK, TUNED_ON  # isort: skip
 from oracle import largest_error  # isort: skip
 
 WITHOUT = {
@@ -52,37 +52,6 @@ def ablation():
             f"{np.mean((stated >= misses)[misses > 1e-6]):.1%}",
             found[:, 4].mean(),
         )
-
-
-def awkward(seed, graph, states, tables, scale, regions, zeros, evidence):
-    """One planted state avoids every zero and agrees with the evidence."""
-    rng, side = np.random.default_rng(seed), {2: 14, 3: 9, 4: 7}[states]
-    count = {"grid": side**2, "random": 5 * side, "dense": int(1.3 * side)}[graph]
-    edges = {"grid": lattice(side, side), "random": random_graph(rng, count, 2 * count), "dense": complete(count)}[
-        graph
-    ]
-    heights, gaps = np.linspace(-1, 1, states), np.subtract.outer(range(states), range(states)) % states
-    pairs = (
-        scale
-        * np.array(
-            {
-                "alike": np.tile(np.eye(states), (len(edges), 1, 1)),
-                "mirrored": np.tile(np.outer(heights, heights), (len(edges), 1, 1)),
-                "cyclic": rng.normal(size=(len(edges), states))[:, gaps],
-                "random": rng.normal(size=(len(edges), states, states)),
-            }[tables]
-        )
-        * (4 / count if graph == "dense" else 1)
-    )
-    places = np.c_[np.divmod(np.arange(count), side)] - side * rng.uniform(0.3, 0.7, 2)
-    inside, fields = np.hypot(*places.T) < side * rng.uniform(0.25, 0.5), np.zeros((count, states))
-    fields[~inside, 0], fields[inside, -1] = regions * scale, regions * scale * rng.uniform(0.5, 2)
-    planted, banned = rng.integers(states, size=count), rng.random(pairs.shape) < zeros
-    banned[np.arange(len(edges)), planted[edges[:, 0]], planted[edges[:, 1]]] = False
-    observed = rng.permutation(count)[: int(evidence * count)].tolist()
-    return fa.Model.from_arrays(fields, edges, np.where(banned, -np.inf, pairs)).condition(
-        {v: int(planted[v]) for v in observed}
-    )
 
 
 def adversary(examples=300, seed=0):

@@ -5,6 +5,7 @@ import math
 
 import numpy as np
 import pytest
+from awkward import awkward
 from kinds import KEPT_BACK, TUNED_ON
 from lattices import ising, lattice, potts
 from oracle import Oracle, largest_error, random_tree
@@ -26,6 +27,19 @@ def test_no_miss_is_understated_threefold(kind):
     result, truth = fa.infer(model, tau=8), fa.infer(model)
     assert largest_error(result, truth) < 3 * result.error < 1
     assert abs(result.log_z - truth.log_z) < 3 * result.log_z_error < 3
+
+
+@pytest.mark.parametrize(
+    ("tau", "recipe"),
+    [
+        (12, (744554, "grid", 3, "alike", 56.234, 0, 0.15, 0.03)),
+        (12, (744555, "grid", 3, "alike", 56.234, 0, 0.15, 0.03)),
+        (6, (2, "grid", 2, "cyclic", 56.234, 0.25, 0.03, 0.1)),
+    ],
+)
+def test_a_frozen_pass_is_held_to_its_own_draws(tau, recipe):
+    result, truth = fa.infer(awkward(*recipe), tau=tau), fa.infer(awkward(*recipe))
+    assert largest_error(result, truth) <= result.error and abs(result.log_z - truth.log_z) <= result.log_z_error
 
 
 @pytest.mark.parametrize("kind", ["cardinality penalty", "joined cliques"])

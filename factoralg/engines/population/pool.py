@@ -52,9 +52,10 @@ class Pool:
         noise, log_z_error = np.ones(len(beliefs)), math.inf
         if worth > _LEAST_WORTH:
             noise = np.sqrt(np.square(weights) @ np.square(islands - beliefs) * worth / (worth - 1))
-            noise += _UNSEEN / self.replicas
             # Widely scattered estimates miss the rare large ones that would bring their mean up.
             spread = math.sqrt(max(1 / worth - 1 / ISLANDS, scatter**2 / ISLANDS) * ISLANDS / (ISLANDS - 1))
+            # Resampling leaves only about 1 / spread² families, each of which might have found another mode.
+            noise += _UNSEEN * max(1 / self.replicas, min(spread**2, 1 / ISLANDS))
             log_z_error = COVER * (spread + _UNSEEN / self.replicas) + max(scatter - 1, 0) ** 2 / 2
         beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count] * core.shown
         # Islands that disagree about Z by far have each seen only a part of it.

@@ -42,8 +42,15 @@ class Loss:
 
     ratio: float
     slack: float
-    floor: float = -math.inf  # under log Z, from the weights of its draws
+    log_z: Claim | None = None  # from the weights of its draws, with an error from their scatter alone
+    floor: float = -math.inf  # under log Z, from the same
     peak: Array | None = None  # of the heaviest lost mode
+
+    def contradiction(self, log_z: Claim | None) -> float:
+        """How far the proposal's own word on log Z lies outside what its draws allow."""
+        if log_z is None or log_z.noise is not None or self.log_z is None:
+            return 0.0
+        return max(log_z.gap(self.log_z) - self.log_z.error, 0.0)
 
 
 class Witnesses:
@@ -97,8 +104,9 @@ class Witnesses:
         if not possible.any():
             return Loss(math.inf if count else 0.0, math.inf)
         log_z = float(log_sum(own)) - math.log(len(own))
-        error = COVER * float(np.exp(own - log_z).std()) / math.sqrt(len(own)) + 1 / len(own)
-        floor = floor_under(Claim.of(log_z, error if error < _TRUSTED else math.inf))
+        error = COVER * float(np.exp(own - log_z).std()) / math.sqrt(len(own))
+        drawn = Claim.of(log_z, error if error + 1 / len(own) < _TRUSTED else math.inf)
+        floor = floor_under(Claim.of(log_z, drawn.error + 1 / len(own)))
         own, draws = own[possible], draws[:, possible]
         slack = float(own.var() + _SLACK * own.std() + _LEAST_SLACK)
         excess = (
@@ -109,7 +117,7 @@ class Witnesses:
         )
         lost = np.flatnonzero(excess > 0)
         if not len(lost):
-            return Loss(0.0, slack, floor)
+            return Loss(0.0, slack, drawn, floor)
         sample = np.resize(draws.T, (VECTOR, len(draws))).T
         home = peaks_of(self.mover, self.mover.encoded(sample[None]), self._rng)
         home = home[:, log_weights(core, home).argmax()]
@@ -117,7 +125,7 @@ class Witnesses:
         # The rough width of a mode cancels between two of them. Against Z itself, it is given the benefit of the doubt.
         masses = np.minimum(heights + widths - sum(self._mass(home)), heights + 2 * widths - log_z)
         masses = np.exp(np.minimum(masses, 700)) * -np.expm1(-excess[lost])
-        return Loss(float(masses.sum()), slack, floor, self.peaks[:, lost[masses.argmax()]])
+        return Loss(float(masses.sum()), slack, drawn, floor, self.peaks[:, lost[masses.argmax()]])
 
     def _mass(self, peak: Array) -> tuple[float, float]:
         """Its log weight, and what its mode adds to that if the variables leave it independently."""

@@ -112,13 +112,11 @@ class Stages:
         return [self._enter(name, replace(record, source=plan), loss) for name, record in found.items()]
 
     def _enter(self, name: str, record: Estimate, loss: Loss) -> Estimate:
-        if (
-            record.marginals is not None and self.core.rules is not None
-        ):  # what it says of helpers is no part of the answer
+        """With what the witnesses and its own draws have shown. What it says of helpers is no part of the answer."""
+        if record.marginals is not None and self.core.rules is not None:
             record = replace(record, marginals=record.marginals.about(self.core.shown))
-        self.records[name] = replace(
-            record.lacking(self._tuning.lost_doubt * loss.ratio), floor=max(record.floor, loss.floor)
-        )
+        record = record.lacking(self._tuning.lost_doubt * loss.ratio).off_by(loss.contradiction(record.log_z))
+        self.records[name] = replace(record, floor=max(record.floor, loss.floor))
         return self.records[name]
 
     def population(self, work: float, limits: Limits) -> list[Estimate]:
