@@ -60,12 +60,12 @@ def ground_states():
         couplings = np.sign(couplings) if name == "±1" else couplings
         seconds, best = timed(lambda: fa.most_probable(ising(lattice(side, side), couplings), **options))
         [(key, value)] = options.items()
-        row(side, name, f"`{key}={value}`", f"{optimum(side, couplings) - best.log_weight:.2f}", seconds)
+        row(side, name, f"`{key}={value}`", f"{optimum(side, couplings) - best.log_weight:z.2f}", seconds)
 
 
 def edges():
     """log Z at tau=12, against Kasteleyn's product, Kac and Ward's determinant, and tau=15"""
-    ice = on_edges(20, lambda v, scope: 1.0 * (len(scope) < 4 or arrows_in(scope) == 2))
+    ice = on_edges(20, lambda _, scope: 1.0 * (arrows_in() == 2) if len(scope) == 4 else np.ones((2,) * len(scope)))
     loops = kac_ward(30, 0.43) - 900 * math.log(2) - 1740 * math.log(math.cosh(0.43))
     header("Model", "Miss", "Stated", "Seconds")
     for name, model, truth in [
@@ -81,7 +81,7 @@ def edges():
         row(name, f"{abs(found - truth):.0e}", f"{found.error:.0e}", seconds)
 
 
-def arrows_in(scope):
+def arrows_in():
     """A vertex's edges come as above, below, left and right. An edge that is on points down or to the right."""
     above, below, left, right = np.indices((2,) * 4)
     return above + 1 - below + left + 1 - right

@@ -39,8 +39,8 @@ def test_an_ordered_ferromagnet_gives_each_mode_its_share(side, tau, field):
 
 
 def test_dimers_and_even_subgraphs_meet_their_closed_forms():
-    dimers = fa.infer(on_edges(20, lambda _, scope: 1.0 * (ones_in(scope) == 1)), tau=12)
-    assert abs(dimers.log_z - kasteleyn(20)) < dimers.log_z_error < 1e-3
+    dimers = fa.log_partition(on_edges(20, lambda _, scope: 1.0 * (ones_in(scope) == 1)), tau=12)
+    assert abs(dimers - kasteleyn(20)) < dimers.error < 1e-3
     loops = fa.infer(on_edges(20, lambda _, scope: 1.0 - ones_in(scope) % 2, (1, math.tanh(0.43))), tau=12)
     truth = kac_ward(20, 0.43) - 400 * math.log(2) - 760 * math.log(math.cosh(0.43))
     assert abs(loops.log_z - truth) < loops.log_z_error < 1e-3

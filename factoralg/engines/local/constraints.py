@@ -1,15 +1,45 @@
 """Backtracking search for a state of positive weight, which keeps arc consistency and learns where it fails."""
 
+from __future__ import annotations
+
+from typing import NamedTuple
+
 import numpy as np
 
 from factoralg.errors import ImpossibleEvidence
-from factoralg.network.shape import Network
+from factoralg.network.runs import owners_of
+from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array, kernel, next_random
 from factoralg.runtime.limits import Limits
 
-FOUND, NONE_EXISTS, GAVE_UP = range(3)
-# Table entries that one call of the kernel visits, between looks at the clock.
+FOUND, NONE_EXISTS, PAUSED = range(3)
+# Table entries that one call of the kernel visits, between looks at the clock. A restart grows by at most as many.
 _STRETCH = 20_000_000
+# The variables among which one is chosen to branch on. Looking at all would make a descent quadratic.
+_WINDOW = 2048
+# The first restart has the work of so many descents.
+_DESCENTS = 30
+
+
+class _Descent(NamedTuple):
+    """Where a search stands, so that it can be paused."""
+
+    alive: Array  # for each state
+    left: Array  # for each variable, its living states
+    trail: Array  # the states that were removed, in order
+    choices: Array  # at each depth, the state that was chosen
+    marks: Array  # and the trail's length before that
+    queue: Array  # of the factors to revise
+    waiting: Array  # whether each is in it
+    counts: Array  # the trail's length, the depth, the queue's length, and how much of the trail has been acted on
+
+    @staticmethod
+    def of(shape: Shape) -> _Descent:
+        states, count, factors = int(shape.state_starts[-1]), len(shape.cards), shape.count
+        trail, choices, marks = (np.zeros(size, np.int64) for size in (states, count + 1, count + 1))
+        queue, waiting, counts = np.arange(factors), np.ones(factors, np.int64), np.array([0, 0, factors, 0])
+        alive, left = np.ones(states, np.int64), shape.cards.astype(np.int64)
+        return _Descent(alive, left, trail, choices, marks, queue, waiting, counts)
 
 
 def satisfying_state(network: Network, preference: Array, work: float, limits: Limits, seed: int = 1) -> Array | None:
@@ -22,17 +52,19 @@ def satisfying_state(network: Network, preference: Array, work: float, limits: L
     shape, allowed = network.shape.select(hard), finite[network.shape.entries_of(hard)]
     layout = shape.starts, shape.members, shape.strides, shape.offsets, shape.state_starts, shape.slot_factors
     failures, state = np.ones(len(shape.cards)), np.zeros(len(shape.cards), np.int64)
-    preference, stretch = preference.astype(float), 30 * (int(shape.sizes @ shape.arities) + len(state) ** 2 // 16 + 1)
+    tables = *layout, *shape.slots_by_variable, owners_of(shape.state_starts), allowed, preference.astype(float)
+    restart = _DESCENTS * (int(shape.sizes @ shape.arities) + len(state) * min(len(state), _WINDOW) // 16 + 1)
     while work > 0:
-        limits.report("Seeking a possible state")
-        outcome, seed = _search.sized(stretch)(
-            *layout, *shape.slots_by_variable, allowed, preference, failures, state, stretch, seed
-        )
-        if outcome == NONE_EXISTS:
-            raise ImpossibleEvidence
-        if outcome == FOUND:
-            return state
-        work, stretch = work - stretch, stretch + min(stretch // 3, _STRETCH)
+        descent = _Descent.of(shape)
+        for done in range(0, restart, _STRETCH):
+            limits.report("Seeking a possible state")
+            stretch = min(restart - done, _STRETCH)
+            outcome, seed = _search.sized(stretch)(*tables, descent, failures, state, stretch, seed)
+            if outcome == NONE_EXISTS:
+                raise ImpossibleEvidence
+            if outcome == FOUND:
+                return state
+        work, restart = work - restart, restart + min(restart // 3, _STRETCH)
     return None
 
 
@@ -46,24 +78,19 @@ def _search(
     slot_factors: Array,
     use_starts: Array,
     uses: Array,
+    owner: Array,
     allowed: Array,
     preference: Array,
+    descent: _Descent,
     failures: Array,
     state: Array,
     work: int,
     seed: int,
 ) -> tuple[int, int]:
     """Branches on the variable with the fewest states for its `failures`, which carry over to the next restart."""
-    count, factors, states = len(state), len(starts) - 1, state_starts[-1]
-    alive, supported, left = np.full(states, 1), np.full(states, 0), np.full(count, 0)
-    owner, trail, removed = np.full(states, 0), np.full(states, 0), 0
-    for v in range(count):
-        left[v] = state_starts[v + 1] - state_starts[v]
-        for s in range(state_starts[v], state_starts[v + 1]):
-            owner[s] = v
-    choices, marks, depth = np.full(count + 1, 0), np.full(count + 1, 0), 0
-    queue, waiting, queued, woken = np.arange(factors), np.full(factors, 1), factors, 0
-    digits = np.full(len(members), 0)
+    alive, left, trail, choices, marks, queue, waiting, counts = descent
+    removed, depth, queued, woken = counts[0], counts[1], counts[2], counts[3]
+    count, supported, digits = len(state), np.full(len(alive), 0), np.full(len(members), 0)
     while work > 0:
         failed = False
         while not failed and (queued or woken < removed):
@@ -126,10 +153,12 @@ def _search(
             continue
         seed, chosen, least = next_random(seed), -1, np.inf
         for i in range(count):
+            if i >= _WINDOW and chosen >= 0:
+                break
             v = (i + seed) % count
             if left[v] > 1 and use_starts[v + 1] > use_starts[v] and left[v] < least * failures[v]:
                 chosen, least = v, left[v] / failures[v]
-        work -= count // 8
+        work -= min(count, _WINDOW) // 8
         for v in range(max(chosen, 0), count if chosen < 0 else chosen + 1):
             best = -1
             for s in range(state_starts[v], state_starts[v + 1]):
@@ -143,4 +172,5 @@ def _search(
             if alive[s] and s != choices[depth - 1]:
                 alive[s], trail[removed], removed = 0, s, removed + 1
         left[chosen] = 1
-    return GAVE_UP, seed
+    counts[0], counts[1], counts[2], counts[3] = removed, depth, queued, woken
+    return PAUSED, seed

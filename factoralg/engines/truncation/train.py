@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import lru_cache
 
 import numpy as np
 
@@ -39,7 +41,7 @@ class Train:
         sizes = np.abs(packed.diagonal())
         rank = max(1, int(np.count_nonzero(sizes[: self.rank] > _NEGLIGIBLE * sizes[0])))
         if rank == self.rank < len(sizes):
-            self.lost += float(sizes[rank:] @ sizes[rank:] / (sizes @ sizes))
+            self.lost += float(sizes[rank:].dot(sizes[rank:]) / sizes.dot(sizes))
         if len(self._lower) < len(matrix):
             self._lower = np.tri(len(matrix), self.rank, dtype=bool)
         columns = np.empty((len(matrix), rank))
@@ -52,11 +54,11 @@ class Train:
         if step > 0:
             basis = basis_of(matrix := site.reshape(-1, site.shape[2]))
             sites[at] = np.ascontiguousarray(basis).reshape(*site.shape[:2], -1)
-            sites[at + 1] = (basis.T @ matrix @ other.reshape(len(other), -1)).reshape(-1, *other.shape[1:])
+            sites[at + 1] = basis.T.dot(matrix).dot(other.reshape(len(other), -1)).reshape(-1, *other.shape[1:])
         else:
             basis = basis_of((matrix := site.reshape(len(site), -1)).T)
             sites[at] = basis.T.reshape(-1, *site.shape[1:])
-            sites[at - 1] = (other.reshape(-1, len(site)) @ (matrix @ basis)).reshape(*other.shape[:2], -1)
+            sites[at - 1] = other.reshape(-1, len(site)).dot(matrix.dot(basis)).reshape(*other.shape[:2], -1)
 
     def _move(self, place: int) -> None:
         step = 1 if place > self.centre else -1
@@ -104,12 +106,17 @@ class Train:
             # The first two are fitted as one table, which saves making the second orthonormal.
             at = min(places[:2])
             first, second = made[at : at + 2]
-            both = first.reshape(-1, len(second)) @ second.reshape(len(second), -1)
+            both = first.reshape(-1, len(second)).dot(second.reshape(len(second), -1))
             basis = self._leading(both if step > 0 else both.T)
-            parts = (np.ascontiguousarray(basis), basis.T @ both) if step > 0 else (both @ basis, basis.T)
+            parts = (np.ascontiguousarray(basis), basis.T.dot(both)) if step > 0 else (both.dot(basis), basis.T)
             made[at : at + 2] = parts[0].reshape(*first.shape[:2], -1), parts[1].reshape(-1, *second.shape[1:])
         for at in places[1:-1]:
             self._push(made, at, step, self._leading)
+
+
+@lru_cache(16)
+def _identity(size: int) -> Array:
+    return np.eye(size)[:, None]
 
 
 def stretch(sites: list[Array], low: int, gates: Sequence[Array], axis: int) -> list[Array]:
@@ -120,29 +127,38 @@ def stretch(sites: list[Array], low: int, gates: Sequence[Array], axis: int) -> 
             met.append(sites[low])
             low += 1
         else:
-            met.append(np.eye(len(sites[low]) if low < len(sites) else 1)[:, None])
+            met.append(_identity(len(sites[low]) if low < len(sites) else 1))
     return met
+
+
+def unchanged(known: list[Array], sites: list[Array]) -> int:
+    """How many sites at the start are the very same arrays."""
+    return [*map(operator.is_, known, sites), False].index(False)
 
 
 class Overlaps:
     """Two trains contracted from one end. Only what lies beyond a site that has changed is computed again."""
 
     def __init__(self, from_right: bool) -> None:
-        self._step, self._known = -1 if from_right else 1, list[tuple[Array, Array, Array]]()
+        self._step, self._firsts, self._seconds = -1 if from_right else 1, list[Array](), list[Array]()
+        self._products = [np.ones((1, 1))]
 
     def over(self, firsts: list[Array], seconds: list[Array], count: int) -> Array:
-        product = np.ones((1, 1))
-        for at, first, second in zip(range(count), firsts[:: self._step], seconds[:: self._step]):
-            if at >= len(self._known) or self._known[at][0] is not first or self._known[at][1] is not second:
-                if self._step > 0:
-                    half = (product.T @ first.reshape(len(first), -1)).reshape(-1, first.shape[2])
-                    product = half.T @ second.reshape(len(half), -1)
-                else:
-                    half = (first.reshape(-1, len(product)) @ product).reshape(len(first), -1)
-                    product = half @ second.reshape(len(second), -1).T
-                self._known[at:] = [(first, second, product / (np.abs(product).max() + 1e-300))]
-            product = self._known[at][2]
-        return product
+        firsts, seconds = firsts[:: self._step][:count], seconds[:: self._step][:count]
+        valid = min(unchanged(self._firsts, firsts), unchanged(self._seconds, seconds))
+        if valid < count:
+            self._firsts, self._seconds, self._products = firsts, seconds, self._products[: valid + 1]
+        for first, second in zip(firsts[valid:], seconds[valid:]):
+            product = self._products[-1]
+            if self._step > 0:
+                half = product.T.dot(first.reshape(len(first), -1)).reshape(-1, first.shape[2])
+                product = half.T.dot(second.reshape(len(half), -1))
+            else:
+                half = first.reshape(-1, len(product)).dot(product).reshape(len(first), -1)
+                product = half.dot(second.reshape(len(second), -1).T)
+            product /= math.sqrt(np.vdot(product, product)) + 1e-300
+            self._products.append(product)
+        return self._products[count]
 
 
 def gate_gradient(

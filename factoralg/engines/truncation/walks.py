@@ -6,6 +6,7 @@ import math
 
 import numpy as np
 
+from factoralg.engines.truncation.train import unchanged
 from factoralg.planning.frontier import Sweep
 from factoralg.runtime.jit import Array, fused
 
@@ -59,7 +60,7 @@ class _Side:
     """For each walker, one end of the train at its states. Only what lies beyond a changed site is computed again."""
 
     def __init__(self, from_right: bool, length: int, walkers: int) -> None:
-        self._from_right, self._known = from_right, list[tuple[Array, Array]]()
+        self._from_right, self._sites, self._products = from_right, list[Array](), list[Array]()
         self.origins: Array | None = None  # once walkers have been chosen among: each one's row in each known product
         self._length, self._ones = length, np.ones((walkers, 1))
 
@@ -70,19 +71,19 @@ class _Side:
     def _product(self, count: int) -> Array:
         if not count:
             return self._ones
-        vectors = self._known[count - 1][1]
+        vectors = self._products[count - 1]
         return vectors if self.origins is None else vectors[self.origins[count - 1]]
 
     def over(self, sites: list[Array], variables: list[int], count: int, states: Array) -> Array:
         if self._from_right:
             sites, variables = sites[::-1], variables[::-1]
-        valid = min(len(self._known), count)
-        valid = next((at for at in range(valid) if self._known[at][0] is not sites[at]), valid)
+        valid = min(unchanged(self._sites, sites), count)
         vectors, walkers = self._product(valid), np.arange(len(states))
         for at in range(valid, count):
             site = sites[at].T if self._from_right else sites[at]
-            vectors = _through(vectors, site)[walkers, states[:, variables[at]]]
-            self._known[at:] = [(sites[at], vectors)]
+            rows = walkers * site.shape[1] + states[:, variables[at]]
+            vectors = _through(vectors, site).reshape(-1, site.shape[2]).take(rows, axis=0)
+            self._sites[at:], self._products[at:] = [sites[at]], [vectors]
             if self.origins is not None:
                 self.origins[at] = walkers
         return vectors
@@ -90,7 +91,7 @@ class _Side:
 
 def _through(vectors: Array, site: Array) -> Array:
     """As [vector, state, bond]."""
-    return (vectors @ site.reshape(len(site), -1)).reshape(len(vectors), site.shape[1], -1)
+    return vectors.dot(site.reshape(len(site), -1)).reshape(len(vectors), site.shape[1], -1)
 
 
 class Walk:

@@ -19,6 +19,7 @@ from factoralg.algebra.model import Model, lowered, model_of, with_rules
 from factoralg.algebra.rules.definitions import Clause
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
+from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 # A literal is 2 · variable + the state that satisfies it.
@@ -29,6 +30,10 @@ _MOST_VARIABLES, _MOST_ZEROS, _MOST_PAIRS = 12, 32, 4096
 _MOST_GUESSES = 64
 # A narrower model is summed faster than Python resolves it.
 _WORTH_WIDTH = 12
+# With fewer of the variables gone, the model's own tables serve better than what is left of their clauses.
+_LEAST_SHARE = 0.05
+# A clause of up to so many variables goes back into a table.
+_SHORT_CLAUSE = 5
 # Seconds that reading a factor as clauses, resolving and writing back take.
 _FACTOR_SECONDS = 1e-4
 
@@ -146,15 +151,23 @@ def resolved(model: Model, limits: Limits, tau: int | None = None) -> Model:
             gone.append(v)
             waiting.extend(sorted(near - queued))
             queued |= near
-    if not gone:
+    if len(gone) <= _LEAST_SHARE * len(source.cards):
         return model
-    literals = (
-        {source.variables[one >> 1]: source.labels_at(one >> 1)[one & 1] for one in sorted(c)} for c in formula.clauses
-    )
-    tables = tuple(part for part in others if isinstance(part, Factor))
-    plain = Lowered(
-        source.variables, source.cards, source.labels, findings | dict.fromkeys(gone, (1, 0)), listed=tables
-    )
-    return with_rules(
-        model_of(plain), [*(part for part in others if not isinstance(part, Factor)), *map(Clause, literals)]
-    )
+    written = [*others, *_as_factors(source, formula.clauses)]
+    tables = tuple(part for part in written if isinstance(part, Factor))
+    findings |= dict.fromkeys(gone, (1, 0))
+    plain = Lowered(source.variables, source.cards, source.labels, findings, listed=tables)
+    return with_rules(model_of(plain), [part for part in written if not isinstance(part, Factor)])
+
+
+def _as_factors(source: Lowered, clauses: Iterable[Literals]) -> list[Factor | Clause]:
+    """Short clauses on the same variables share a table."""
+    tables, long = dict[tuple[int, ...], Array](), list[Clause]()
+    for literals in map(sorted, clauses):
+        scope = tuple(one >> 1 for one in literals)
+        if len(scope) > _SHORT_CLAUSE:
+            long.append(Clause({source.variables[one >> 1]: source.labels_at(one >> 1)[one & 1] for one in literals}))
+        else:
+            table = tables.setdefault(scope, np.ones((2,) * len(scope), np.int64))
+            table[tuple(1 - (one & 1) for one in literals)] = 0
+    return [*(Factor([source.variables[v] for v in scope], table) for scope, table in tables.items()), *long]
