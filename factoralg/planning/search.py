@@ -32,7 +32,7 @@ _IN_SLICES = 0.25
 # On lattices, slices multiply the cost by more than this power of how many times too large the largest table is.
 _SLICING_POWER = 0.5
 # A greedy order can take this many nanoseconds for each variable and neighbour.
-_GREEDY_LINK = 1e4
+GREEDY_LINK = 1e4
 # A round of annealing seldom repays itself on a shorter job.
 _WORTH_ANNEALING = 0.4 * SECOND
 # For fewer runs, a plan stays the one that `fa.plan` shows.
@@ -152,7 +152,7 @@ def _best_order(
     spent, seed, work = 0.0, 0, float(np.minimum(best.bits, HOPELESS_WIDTH) @ best.bits)
     while seed < 2 or spent < min(ORDER_EFFORT, 0.05 * 2.0 ** min(best.log_entries, 900), 0.03 * worth):
         limits.report("Planning")
-        if _GREEDY_LINK * graph.size > effort:
+        if GREEDY_LINK * graph.size > effort:
             break
         order, work = orders.min_fill(graph, seed, min(best.score, 2 * HOPELESS_WIDTH), work)
         candidates = [order, *_sweeps(graph, [seed] if seed % 8 == 7 else [])]

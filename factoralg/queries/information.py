@@ -9,7 +9,7 @@ from typing import Unpack
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered
-from factoralg.network.runs import reduce_runs
+from factoralg.network.runs import ranges, reduce_runs
 from factoralg.network.shape import Name, Shape
 from factoralg.queries.options import Options, Question, with_options
 from factoralg.queries.sums import conditioned
@@ -36,8 +36,9 @@ def mutual_information(model: Model, variable: Name, **options: Unpack[Options])
         return BriefDict()
     joints = question.answer(partial(conditioned, shape=shape, most_runs=count))
     assert joints is not None
-    table = np.hstack([shape.table(joints.probabilities, f) for f in range(shape.count)])  # [own state, other state]
-    starts, slack = shape.offsets // count, joints.error
+    starts, slack, cards = shape.offsets // count, joints.error, source.cards[others]
+    places = ranges(shape.offsets[:-1], cards) + np.arange(count)[:, None] * cards.repeat(cards)
+    table = joints.probabilities[places]  # [own state, other state]
     margins = table.sum(axis=0), table[:, : starts[1]].sum(axis=1)[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
         gains = np.where(table > 0, table * (np.log(table) - np.log(margins[0]) - np.log(margins[1])), 0)

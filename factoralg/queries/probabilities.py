@@ -13,7 +13,7 @@ from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.algebra.rules.definitions import AtLeast
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
-from factoralg.methods.anytime.method import Anytime
+from factoralg.methods.anytime.method import Anytime, is_large
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.sums import threshold_probability
 from factoralg.methods.protocol import log_z_bounds
@@ -133,7 +133,7 @@ def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     model, method = question.model, question.method
     exact, seconds = question.exact, question.limits.remaining
     if seconds < math.inf:
-        exact = Exact(max_seconds=max(seconds, 0)), _TIMED_TAU
+        exact = None if is_large(lowered(model).core, seconds) else (Exact(max_seconds=max(seconds, 0)), _TIMED_TAU)
         method = Anytime(max(seconds, 0) / _CHERNOFF_RUNS)
     if exact is not None:
         with suppress(InvalidInput, TooExpensive, OutOfTime):

@@ -17,8 +17,8 @@ FOUND, NONE_EXISTS, PAUSED = range(3)
 _STRETCH = 20_000_000
 # The variables among which one is chosen to branch on. Looking at all would make a descent quadratic.
 _WINDOW = 2048
-# The first restart has the work of so many descents.
-_DESCENTS = 30
+# The first restart has the work of so many descents, and of the fewer where less is allowed.
+_DESCENTS, _FEW_DESCENTS = 30, 3
 
 
 class _Descent(NamedTuple):
@@ -42,10 +42,12 @@ class _Descent(NamedTuple):
         return _Descent(alive, left, trail, choices, marks, queue, waiting, counts)
 
 
-def satisfying_state(network: Network, preference: Array, work: float, limits: Limits, seed: int = 1) -> Array | None:
+def satisfying_state(
+    network: Network, preference: Array, work: float | None, limits: Limits, seed: int = 1
+) -> Array | None:
     """A state that no table forbids, or None if `work` visits of entries find none. Raises if there is none.
 
-    Each variable tries its states in falling order of `preference`.
+    Each variable tries its states in falling order of `preference`. Without `work` there is no restart.
     """
     finite = network.logs > -np.inf
     hard = np.flatnonzero(~np.logical_and.reduceat(finite, network.shape.offsets[:-1]))
@@ -53,7 +55,9 @@ def satisfying_state(network: Network, preference: Array, work: float, limits: L
     layout = shape.starts, shape.members, shape.strides, shape.offsets, shape.state_starts, shape.slot_factors
     failures, state = np.ones(len(shape.cards)), np.zeros(len(shape.cards), np.int64)
     tables = *layout, *shape.slots_by_variable, owners_of(shape.state_starts), allowed, preference.astype(float)
-    restart = _DESCENTS * (int(shape.sizes @ shape.arities) + len(state) * min(len(state), _WINDOW) // 16 + 1)
+    each = int(shape.sizes @ shape.arities) + len(state) * min(len(state), _WINDOW) // 16 + 1
+    work = _DESCENTS * each if work is None else work
+    restart = int(min(max(work, _FEW_DESCENTS * each), _DESCENTS * each))
     while work > 0:
         descent = _Descent.of(shape)
         for done in range(0, restart, _STRETCH):

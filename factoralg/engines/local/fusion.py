@@ -126,7 +126,7 @@ class Fusion:
             self._rng.gumbel(0, self._scales.min(), self.core.unary_count) - self._losses[: self.core.unary_count]
         )
         with suppress(ImpossibleEvidence):
-            return satisfying_state(hard, preference, 1.0, self._limits, int(self._rng.integers(1, 1 << 30)))
+            return satisfying_state(hard, preference, None, self._limits, int(self._rng.integers(1, 1 << 30)))
         return None
 
     def _fused(self, first: Array, second: Array) -> Array:

@@ -41,6 +41,11 @@ from factoralg.runtime.progress import OutOfTime, Stopwatch, clock
 Answer = TypeVar("Answer")
 
 
+def is_large(core: Core, seconds: float, tuning: Tuning = TUNING) -> bool:
+    """Whether a plan and the narrowest run, parts of which cannot be interrupted, would take more than this."""
+    return tuning.first_link * core.links > max(seconds, tuning.unnoticed)
+
+
 class _Best(Generic[Answer]):
     """The best answer so far. A glance gives one where nothing else has, and at once if nothing else soon would."""
 
@@ -48,7 +53,7 @@ class _Best(Generic[Answer]):
         self._ask, self._limits = ask, limits
         self.found: Answer | None = None
         self._glance = Glance(max(limits.remaining, 0) * tuning.first_share)
-        if tuning.first_link * core.links > max(limits.remaining * tuning.glance_beyond, tuning.unnoticed):
+        if is_large(core, limits.remaining * tuning.glance_beyond, tuning):
             self.keep(self.answer())
 
     def keep(self, found: Answer, better: Callable[[Answer, Answer], Answer] | None = None) -> Answer:
@@ -187,7 +192,7 @@ class Anytime:
         compiling = tuning.compiling * seconds if possible else math.inf
         with Stopwatch.own().compiling_at_most(compiling), suppress(OutOfTime, TooExpensive):
             # Where an exact run is out of reach, wider passes mostly tighten the bound; a search finds better states.
-            quick = tuning.first_link * core.links < max(seconds * tuning.glance_beyond, tuning.unnoticed)
+            quick = not is_large(core, seconds * tuning.glance_beyond, tuning)
             if quick or not possible:
                 first = limits.unhurried().within(max(seconds, tuning.unnoticed))
                 hopeless = search(core.shape, first, tau=tuning.first_tau).cost > tuning.out_of_reach * SECOND * seconds
@@ -218,9 +223,10 @@ class Anytime:
         limits, tuning = limits.within(self.seconds), self.tuning
         seconds = max(limits.remaining, 0)
         exact = Exact(max_seconds=max(seconds * tuning.bounding_share, tuning.unnoticed))
-        with suppress(TooExpensive, OutOfTime):
-            first = limits.unhurried().within(exact.max_seconds or 0)
-            return ranked_states.marginal_best(model, positions, exact, first, None)
+        if not is_large(lowered(model).core, seconds, tuning):
+            with suppress(TooExpensive, OutOfTime):
+                first = limits.unhurried().within(exact.max_seconds or 0)
+                return ranked_states.marginal_best(model, positions, exact, first, None)
 
         def weigh(given: Model) -> float:
             with suppress(TooExpensive):

@@ -19,13 +19,15 @@ from factoralg.network.runs import reduce_runs
 from factoralg.network.shape import Shape
 from factoralg.planning import orders
 from factoralg.planning.elimination import Elimination, Graph
-from factoralg.planning.search import HOPELESS_WIDTH, SECOND
+from factoralg.planning.search import GREEDY_LINK, HOPELESS_WIDTH, SECOND
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 MERGE, OUTPUT = -1, -2
 # A branch is threaded while that takes at most this multiple of a merge's work.
 _THREADING = 2.0
+# Under a shorter deadline than so many seconds, chains are still ordered as under this one.
+_UNHURRIED = 1.0
 # Nanoseconds to lay out and score a term. The search takes at most this long, and this multiple of a run.
 _TERM_COST, _EFFORT, _SHARE = 1.5e4, 0.5 * SECOND, 1.0
 # Orders are drawn in rounds of so many, of which only the best on the skeleton is laid out.
@@ -174,8 +176,11 @@ def _advancing(graph: Graph, count: int) -> Iterator[Array]:
         yield np.array(order, np.int64)
 
 
-def _rounds(graph: Graph, count: int) -> Iterator[list[Array]]:
-    """Greedy orders are the narrower where the graph is like a tree."""
+def _rounds(graph: Graph, count: int, effort: float) -> Iterator[list[Array]]:
+    """Greedy orders are the narrower where the graph is like a tree. One may take more nanoseconds than `effort`."""
+    if GREEDY_LINK * graph.size > effort:
+        yield [orders.sweep(graph, 0)]
+        return
     work, fronts = 0, _advancing(graph, count)
     for seed in itertools.count(0, _ROUND):
         greedy = []
@@ -194,7 +199,9 @@ def best_layout(shape: Shape, rules: Sequence[Accumulator], order: Array | None,
     if order is not None:
         return skeleton.laid_out(skeleton.following(order))
     best, least, spent, run = Layout(), math.inf, 0.0, math.inf
-    for done, candidates in enumerate(_rounds(skeleton.graph, len(shape.cards))):
+    for done, candidates in enumerate(
+        _rounds(skeleton.graph, len(shape.cards), SECOND * max(limits.remaining, _UNHURRIED) / 4)
+    ):
         limits.unhurried().report("Ordering rules")
         elimination = min(map(skeleton.graph.eliminate, candidates), key=lambda option: option.score)
         spent += skeleton.cost / 2

@@ -32,12 +32,15 @@ _ROUNDING = 1e-12
 def summed_out(core: Core, summed: Array, bits: float, limits: Limits) -> tuple[Network, Array]:
     """The network left by summing out marked variables while their tables stay within 2^bits; and its variables."""
     shape, sizes = core.shape, np.log2(core.shape.cards).tolist()
-    tables = {f: (scope, shape.table(core.logs, f)) for f, scope in enumerate(shape.scopes())}
-    holders: list[set[int]] = [set() for _ in sizes]
-    for factor, v in zip(shape.slot_factors.tolist(), shape.members.tolist()):
-        holders[v].add(factor)
+    tables, holders = dict[int, tuple[tuple[int, ...], Array]](), [set[int]() for _ in sizes]
+    for factor, scope in enumerate(shape.scopes()):
+        limits.check()
+        tables[factor] = scope, shape.table(core.logs, factor)
+        for v in scope:
+            holders[v].add(factor)
 
     def clique(v: int) -> tuple[float, int, list[int]]:
+        limits.check()
         others = sorted({u for factor in holders[v] for u in tables[factor][0]} - {v})
         return sizes[v] + sum(sizes[u] for u in others), v, others
 

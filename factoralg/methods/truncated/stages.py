@@ -106,10 +106,14 @@ class Stages:
         run.recentre(run.start(), checked=True)
         loss = self.witnesses.loss(*run.heard(self.witnesses))
         sampled = Estimate() if run.refit() and run.cross_check() else run.sampled()
+        # The draws come from a later pass, which may have other modes.
+        later = self.witnesses.loss(*run.heard(self.witnesses)) if sampled.marginals else loss
         self.plans.append(plan := run.truncation.recorded_plan(run.passes))
         self.passes = run.passes
-        found = {"edge deletion": run.estimate(), "importance sampling": sampled}
-        return [self._enter(name, replace(record, source=plan), loss) for name, record in found.items()]
+        return [
+            self._enter("edge deletion", replace(run.estimate(), source=plan), loss),
+            self._enter("importance sampling", replace(sampled, source=plan), later),
+        ]
 
     def _enter(self, name: str, record: Estimate, loss: Loss) -> Estimate:
         """With what the witnesses and its own draws have shown. What it says of helpers is no part of the answer."""

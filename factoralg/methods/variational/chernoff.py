@@ -73,6 +73,8 @@ class Chernoff:
                 return 1.0
 
             def exponent(rate: float) -> float:
+                if limits.remaining < 0:
+                    return math.inf
                 tilted = with_logs(model, network.logs + sign * rate * values)
                 margin = rounding_margin(lowered(tilted).core) + rate * slack
                 return log_z_bounds(method, tilted, limits).upper - sign * rate * limit + margin
