@@ -22,7 +22,7 @@ def calibration():
     for kind, build in (TUNED_ON | KEPT_BACK).items():
         for model in (build(np.random.default_rng(seed)) for seed in SEEDS):
             truth = fa.infer(model)
-            for tau in (8, 12):
+            for tau in (6, 8, 12):
                 seconds, result = timed(lambda: fa.infer(model, tau=tau))
                 misses = largest_error(result, truth), abs(result.log_z - truth.log_z)
                 found.setdefault((kind, tau), []).append((*misses, result.error, result.log_z_error, seconds))
@@ -33,7 +33,7 @@ def calibration():
             f"{worst[1][4]:.2g}",
         )
     header("τ", "Quantity", "Cases", "Covered", "Median ratio", "Least ratio where the miss exceeds 0.02")
-    for tau in (8, 12):
+    for tau in (6, 8, 12):
         cases = np.concatenate([rows for (_, width), rows in found.items() if width == tau])
         for what, true, stated in zip(("marginals", "log Z"), cases.T[:2], cases.T[2:]):
             ratios, large = (stated[true > least] / true[true > least] for least in (1e-6, 0.02))

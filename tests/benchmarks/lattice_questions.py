@@ -64,7 +64,7 @@ def ground_states():
 
 
 def edges():
-    """log Z at tau=12, against Kasteleyn's product, Kac and Ward's determinant, and tau=15"""
+    """log Z at tau=12, against Kasteleyn's product, Kac and Ward's determinant, and tau=14"""
     ice = on_edges(20, lambda _, scope: 1.0 * (arrows_in() == 2) if len(scope) == 4 else np.ones((2,) * len(scope)))
     loops = kac_ward(30, 0.43) - 900 * math.log(2) - 1740 * math.log(math.cosh(0.43))
     header("Model", "Miss", "Stated", "Seconds")
@@ -75,7 +75,7 @@ def edges():
             on_edges(30, lambda _, scope: 1.0 - ones_in(scope) % 2, (1, math.tanh(0.43))),
             loops,
         ),
-        ("Ice on 20×20", ice, fa.log_partition(ice, tau=15)),
+        ("Ice on 20×20", ice, fa.log_partition(ice, tau=14)),
     ]:
         seconds, found = timed(lambda: fa.log_partition(model, tau=12))
         row(name, f"{abs(found - truth):.0e}", f"{found.error:.0e}", seconds)

@@ -30,6 +30,8 @@ _THREADING = 2.0
 _UNHURRIED = 1.0
 # Nanoseconds to lay out and score a term. The search takes at most this long, and this multiple of a run.
 _TERM_COST, _EFFORT, _SHARE = 1.5e4, 0.5 * SECOND, 1.0
+# No layout brings a skeleton this wide within reach, and listing its cliques would take quadratic time.
+_UNPLANNED_WIDTH = 4 * HOPELESS_WIDTH
 # Orders are drawn in rounds of so many, of which only the best on the skeleton is laid out.
 _ROUND = 4
 # In variables that a step adds to a front: enough to try the second best now and then.
@@ -82,16 +84,30 @@ class _Skeleton:
         np.maximum.at(ranks, self._terms.members[self._terms.starts[:-1]], lasts + 0.5)
         return self.graph.eliminate(np.argsort(ranks, kind="stable"))
 
-    def laid_out(self, elimination: Elimination) -> Layout:
-        layout, order, cliques = Layout(), elimination.order.tolist(), elimination.cliques()
-        bits, children = self.graph.bits[elimination.order].tolist(), _children(elimination)
-        buckets: list[list[tuple[int, int]]] = [[] for _ in order]
+    def _begun(self, elimination: Elimination) -> tuple[Layout, list[list[tuple[int, int]]]]:
+        """A layout of the rules that join nothing, and for each position the other rules' terms that begin there."""
+        layout, buckets = Layout(), [list[tuple[int, int]]() for _ in elimination.order]
         homes = reduce_runs(np.minimum, elimination.positions[self._terms.members], self._terms.starts)
         for key, home in zip(self._joined, homes.tolist()):
             buckets[home].append(key)
         lasts: dict[int, int] = {}
         for rule, term in sorted(self._scopes.keys() - set(self._joined)):
             lasts[rule] = layout.add(rule, term, lasts.get(rule))
+        return layout, buckets
+
+    def threaded(self, elimination: Elimination) -> Layout:
+        """Each rule is one chain without a merge. It takes linear time, however wide the elimination is."""
+        (layout, buckets), opened = self._begun(elimination), dict[int, int]()
+        for v, bucket in zip(elimination.order.tolist(), buckets):
+            for rule, term in bucket:
+                opened[rule] = layout.add(rule, term, opened.get(rule))
+            if v < self._count:
+                layout.events.append(v)
+        return layout
+
+    def laid_out(self, elimination: Elimination) -> Layout:
+        (layout, buckets), order, cliques = self._begun(elimination), elimination.order.tolist(), elimination.cliques()
+        bits, children = self.graph.bits[elimination.order].tolist(), _children(elimination)
 
         def is_threaded(top: int, opened: dict[int, int]) -> bool:
             shared = sum(bits[i] for i in cliques[top][1:] if order[i] - self._count in opened)
@@ -199,11 +215,12 @@ def best_layout(shape: Shape, rules: Sequence[Accumulator], order: Array | None,
     if order is not None:
         return skeleton.laid_out(skeleton.following(order))
     best, least, spent, run = Layout(), math.inf, 0.0, math.inf
-    for done, candidates in enumerate(
-        _rounds(skeleton.graph, len(shape.cards), SECOND * max(limits.remaining, _UNHURRIED) / 4)
-    ):
+    effort = SECOND * max(limits.remaining, _UNHURRIED) / 4
+    for done, candidates in enumerate(_rounds(skeleton.graph, len(shape.cards), effort)):
         limits.unhurried().report("Ordering rules")
         elimination = min(map(skeleton.graph.eliminate, candidates), key=lambda option: option.score)
+        if not done and elimination.width > _UNPLANNED_WIDTH:
+            return skeleton.threaded(elimination)
         spent += skeleton.cost / 2
         if elimination.score < least:
             layout, spent = skeleton.laid_out(elimination), spent + skeleton.cost
