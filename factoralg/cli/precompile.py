@@ -20,6 +20,7 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     grid = [factor.scope for factor in fa.families.spin_glass(18).factors if len(factor.scope) == 2]
     network = fa.Model([fa.Factor([0], [0.5, 0.5]), fa.Factor([0, 1], [[0.5, 0.5], [0.25, 0.75]])])
     yield partial(fa.infer, fa.families.spin_glass(18))
+    yield partial(fa.infer, fa.families.spin_glass(10), tau=8)
     yield partial(fa.joint, network, [0])
     yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
     yield lambda: (engine := fa.compile(glass)).value_and_gradient(np.tile(engine.log_weights, (4, 1)))
