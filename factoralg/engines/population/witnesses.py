@@ -91,12 +91,12 @@ class Witnesses:
         """The states, and then all of them again under each symmetry of the model."""
         return np.concatenate([image[self.states] for image in relabellings(self.core)], axis=1, dtype=np.int32)
 
-    def loss(self, chances: Array, draws: Array, draw_chances: Array) -> Loss:
+    def loss(self, chances: Array, draws: Array, draw_chances: Array, leeway: float = 0.0) -> Loss:
         """What a proposal has lost, from the log chances that it gives the states and its own `draws`.
 
         A state's weight over its chance is Z, if the proposal is right. Where it is far more than for the proposal's
         own draws, the proposal all but ignores that state's mode. With the chances of `with_images`, one image is
-        enough.
+        enough. A mode may be undervalued by a factor of e^`leeway` where many weighted draws make up for it.
         """
         core, count = self.core, self.states.shape[1]
         own = log_weights(core, draws) - draw_chances
@@ -113,7 +113,7 @@ class Witnesses:
             log_weights(core, self.states)
             - chances.reshape(-1, max(count, 1)).max(axis=0, initial=-np.inf)[:count]
             - own.mean()
-            - slack
+            - (slack + leeway)
         )
         lost = np.flatnonzero(excess > 0)
         if not len(lost):

@@ -106,8 +106,10 @@ class Stages:
         run.recentre(run.start(), checked=True)
         loss = self.witnesses.loss(*run.heard(self.witnesses))
         sampled = Estimate() if run.refit() and run.cross_check() else run.sampled()
-        # The draws come from a later pass, which may have other modes.
-        later = self.witnesses.loss(*run.heard(self.witnesses)) if sampled.marginals else loss
+        later = loss
+        if sampled.log_z is not None:
+            # The draws come from a later pass. Those that reach an error e meet a mode that it undervalues by 1 / e.
+            later = self.witnesses.loss(*run.heard(self.witnesses), leeway=max(-math.log(sampled.log_z.error), 0))
         self.plans.append(plan := run.truncation.recorded_plan(run.passes))
         self.passes = run.passes
         return [
