@@ -150,8 +150,9 @@ def graph(
         ax.add_collection(lines.LineCollection(points[edges[marks]], **style))
         ax.legend(loc="upper center", bbox_to_anchor=(0.5, 0), ncols=2, frameon=False)
     ax.scatter(*points.T, s=300 if count <= 40 else 12, color="lightsteelblue" if count <= 40 else "C0", zorder=2)
-    for name, point in zip(model.variables, points) if count <= 40 else ():
-        ax.annotate(printable(str(name)), point, ha="center", va="center", fontsize=8, parse_math=False)
+    if count <= 40:
+        for name, point in zip(model.variables, points):
+            ax.annotate(printable(str(name)), point, ha="center", va="center", fontsize=8, parse_math=False)
     ax.set_aspect("equal")
     ax.margins(0.07)
     ax.set_axis_off()
@@ -208,8 +209,9 @@ def junction_tree(plan: Plan, *, ax: Any = None) -> Any:
             _label(
                 ax, points[list(edge)].mean(axis=0), separator, 7, {"facecolor": "white", "edgecolor": "none", "pad": 1}
             )
-    for point, clique in zip(points, tree.cliques) if small else ():
-        _label(ax, point, clique, 9, {"boxstyle": "round", "facecolor": "lightsteelblue"})
+    if small:
+        for point, clique in zip(points, tree.cliques):
+            _label(ax, point, clique, 9, {"boxstyle": "round", "facecolor": "lightsteelblue"})
     dots = ax.scatter(*points[:-1].T, c=[len(clique) for clique in tree.cliques], s=0 if small else 14, zorder=2)
     if not small:
         ax.figure.colorbar(dots, ax=ax, label="variables in the clique")

@@ -14,7 +14,7 @@ from factoralg.network.shape import Name
 _ROW_TOLERANCE = 1e-3
 
 
-def own_ancestor(parents: dict[Name, tuple[Name, ...]]) -> list[Name]:
+def cycle_in(parents: dict[Name, tuple[Name, ...]]) -> list[Name]:
     """The variables of a cycle, or none."""
     try:
         graphlib.TopologicalSorter(parents).prepare()
@@ -35,12 +35,13 @@ def nodes_of(source: Lowered) -> dict[Name, Factor | Rule]:
     nodes = {part.scope[-1]: part for part in parts if part.scope}
     if len(parts) != len(source.variables) or len(nodes) != len(parts):
         raise InvalidInput("The factors are no Bayesian network: each variable must be last in exactly one.")
-    for part in (part for part in parts if not _is_conditional(part)):
-        raise InvalidInput(
-            f"The factors are no Bayesian network: the one over {part.scope} does not sum to 1 over its last variable."
-        )
-    for name in own_ancestor({child: part.scope[:-1] for child, part in nodes.items()}):
-        raise InvalidInput(f"The factors are no Bayesian network: {name!r} is its own ancestor.")
+    for part in parts:
+        if not _is_conditional(part):
+            raise InvalidInput(
+                f"The factors are no Bayesian network: that over {part.scope} does not sum to 1 over its last variable."
+            )
+    if cycle := cycle_in({child: part.scope[:-1] for child, part in nodes.items()}):
+        raise InvalidInput(f"The factors are no Bayesian network: {cycle[0]!r} is its own ancestor.")
     return nodes
 
 

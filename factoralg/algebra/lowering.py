@@ -88,9 +88,10 @@ class Lowered:
         found = []
         for rule in self.rules:
             positions = self.positions(rule.scope)
-            for i in (i for i in positions if self.cards[i] != 2):
-                kind, name = type(rule).__name__, self.variables[i]
-                raise InvalidInput(f"{kind} takes only binary variables, but {name!r} has {self.cards[i]} states.")
+            for i in positions:
+                if self.cards[i] != 2:
+                    kind, name = type(rule).__name__, self.variables[i]
+                    raise InvalidInput(f"{kind} takes only binary variables, but {name!r} has {self.cards[i]} states.")
             found.append(rule._accumulator(positions, list(map(self.labels_at, positions))))
         return found
 

@@ -54,8 +54,9 @@ class Model:
         listed = (factors,) if isinstance(factors, Factor | Rule) else tuple(factors)
         counts: dict[Name, int] = {}
         labels = read_states(states)
-        for part in (part for part in listed if not isinstance(part, Factor | Rule)):
-            raise InvalidInput(f"A model is made of Factors and rules, not {part!r}.")
+        for part in listed:
+            if not isinstance(part, Factor | Rule):
+                raise InvalidInput(f"A model is made of Factors and rules, not {part!r}.")
         tables = [part for part in listed if isinstance(part, Factor)]
         for factor in tables:
             agreeing(counts, zip(factor.scope, factor.shape), "numbers of states")

@@ -114,8 +114,8 @@ def pairwise_tables(unary: Any, edges: Any, pairwise: Any) -> tuple[Shape, Array
     if ends.ndim != 2 or ends.shape[1] != 2:
         raise InvalidInput(f"edges must have the shape (edges, 2), not {ends.shape}.")
     wrong = ((ends < 0) | (ends >= count) | (ends != np.floor(ends))).any(axis=1) | (ends[:, 0] == ends[:, 1])
-    for edge in np.flatnonzero(wrong)[:1]:
-        first, second = ends[edge]
+    if wrong.any():
+        first, second = ends[edge := wrong.argmax()]
         raise InvalidInput(
             f"Edge {edge} joins {first:g} and {second:g}, not two different variables from 0 to {count - 1}."
         )

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import numpy as np
 
-from factoralg.algebra.bayesian import own_ancestor, require_bayesian
+from factoralg.algebra.bayesian import cycle_in, require_bayesian
 from factoralg.algebra.model import Model, lowered, table_model
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, unknown, warn
@@ -147,8 +147,9 @@ class _Reader:
         child, _, rest = re.split(r"(\||$)", heading, maxsplit=1)
         readings = [*_readings(heading), *([_unquoted(child), *others] for others in _readings(rest))]
         names = next((one for one in readings if set(one) <= self.states.keys()), readings[0])
-        for name in (name for name in names or [""] if name not in self.states):
-            raise self.error(unknown("variable", name, self.states))
+        for name in names or [""]:
+            if name not in self.states:
+                raise self.error(unknown("variable", name, self.states))
         (child, *parents), start = names, self._start
         if child in self.parents or len(set(names)) < len(names):
             raise self.error(f"{child!r} has a second table" if child in self.parents else "a variable is named twice")
@@ -240,9 +241,10 @@ class _Reader:
             sums = reduce_runs(np.add, values, starts_of(widths))
         misses = np.abs(sums - 1)
         far = misses > np.minimum(_ROUNDING * widths, _MOST_ROUNDING) + _FLOAT_NOISE
-        for row in np.flatnonzero(far)[:1]:
+        if far.any():
+            row = far.argmax()
             child = list(self.parents)[owners_of(starts_of(counts))[row]]
-            more = f", and {far.sum() - 1:,} more rows miss it" * bool(far.sum() > 1)
+            more = f", and {far.sum() - 1:,} more rows miss it" if far.sum() > 1 else ""
             cause = f"a row of {child!r} sums to {sums[row]:.4g}, not 1{more}. Such rows are used as they stand."
             warn(f"{self.where(np.concatenate(self.row_places)[row])}: {cause}", UserWarning)
         return values / np.repeat(np.where(far | (misses < _FLOAT_NOISE), 1.0, sums), widths)
@@ -269,10 +271,11 @@ def _items(text: str, count: int) -> list[str]:
 def read_model(path: Path, limits: Limits) -> Model:
     reader = _Reader(path, limits)
     reader.read()
-    for name in (name for name in reader.states if name not in reader.parents):
-        raise reader.error(f"the variable {name!r} has no probability block", reader.places[name])
-    for name in own_ancestor(reader.parents):
-        raise reader.error(f"{name!r} is its own ancestor", reader.places[name])
+    for name in reader.states:
+        if name not in reader.parents:
+            raise reader.error(f"the variable {name!r} has no probability block", reader.places[name])
+    if cycle := cycle_in(reader.parents):
+        raise reader.error(f"{cycle[0]!r} is its own ancestor", reader.places[cycle[0]])
     numbers = {name: number for number, name in enumerate(reader.states)}
     scopes = ([numbers[name] for name in (*parents, child)] for child, parents in reader.parents.items())
     shape, labels = Shape.of(list(map(len, reader.states.values())), scopes), reader.states.items()
@@ -283,8 +286,9 @@ def _spelled(values: tuple[object, ...], what: str) -> list[str]:
     texts = list(map(str, values))
     if len(set(texts)) < len(texts):
         raise InvalidInput(f"Two {what} are the same as text, so a .bif file could not tell them apart.")
-    for text in (text for text in texts if re.search(r'["\n\r]', text)):
-        raise InvalidInput(f"A .bif file cannot hold the quotation mark or line break in {text!r}. Use .json.")
+    for text in texts:
+        if re.search(r'["\n\r]', text):
+            raise InvalidInput(f"A .bif file cannot hold the quotation mark or line break in {text!r}. Use .json.")
     return [text if _PLAIN.fullmatch(text) else f'"{text}"' for text in texts]
 
 

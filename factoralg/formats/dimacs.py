@@ -54,7 +54,8 @@ class _Reader:
                 self._header(text)
         if self.count < 0:
             raise self.error("the file has no line 'p cnf VARIABLES CLAUSES'")
-        yield from [clause] if clause else []
+        if clause:
+            yield clause
         end = self._line
         for self._line, words in weighted:
             self._weigh(words)
@@ -96,7 +97,7 @@ def read_model(path: Path, limits: Limits) -> Model:
     if found != reader.declared:
         raise reader.error(f"the header declares {reader.declared:,} clauses, but the file has {found:,}")
     weights = reader.weights
-    for literal in [literal for literal in weights if -literal not in weights][:1]:
+    if literal := next((literal for literal in weights if -literal not in weights), 0):
         warn(
             f"{path}: the literal {literal} has a weight, and {-literal} has none. Such a literal weighs 1 here, "
             "where some counters take 1 less the other's weight. Give both.",

@@ -74,8 +74,8 @@ def from_pgmpy(network: Any) -> Model:
         )
     if hasattr(network, "get_cpds"):
         tables, names = network.get_cpds(), list(network.nodes)
-        for name in set(names) - {cpd.variable for cpd in tables}:
-            raise InvalidInput(f"The Bayesian network has no table for {name!r}.")
+        if missing := set(names) - {cpd.variable for cpd in tables}:
+            raise InvalidInput(f"The Bayesian network has no table for {missing.pop()!r}.")
     elif hasattr(network, "get_factors"):
         # The nodes of a factor graph or a junction tree are not all variables.
         clustered = hasattr(network, "get_factor_nodes") or hasattr(network, "clique_beliefs")
@@ -155,9 +155,10 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
         frozenset([name]): Factor([name], lowered(model).findings.get(i, [1] * len(states[name])))
         for i, name in enumerate(model.variables)
     }
-    for factor in lowered(model).factors if model.variables else ():
-        key = frozenset(factor.scope or model.variables[:1])
-        merged[key] = merged[key] * factor if key in merged else factor
+    if model.variables:
+        for factor in lowered(model).factors:
+            key = frozenset(factor.scope or model.variables[:1])
+            merged[key] = merged[key] * factor if key in merged else factor
     for factor in merged.values():
         network.add_edges_from([(a, b) for i, a in enumerate(factor.scope) for b in factor.scope[:i]])
         names = {name: states[name] for name in factor.scope}

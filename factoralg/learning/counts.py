@@ -54,8 +54,8 @@ class ExpectedCounts:
             rows = self._gaps[low : low + self._step]
             variants, constants = self._variants(*stock, rows)
             log_zs, [summed] = self._runner.many_beliefs(variants, core.shape.count, self._weights[rows])
-            for row in rows[log_zs + constants == -np.inf][:1]:
-                raise ImpossibleEvidence(f"Row {row} is impossible: its evidence allows no state.")
+            if len(impossible := rows[log_zs + constants == -np.inf]):
+                raise ImpossibleEvidence(f"Row {impossible[0]} is impossible: its evidence allows no state.")
             total, beliefs = total + float(self._weights[rows] @ (log_zs + constants)), beliefs + summed
         return total, self._whole + core.entry_marginals(beliefs)
 

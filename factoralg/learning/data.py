@@ -77,7 +77,8 @@ def _row_numbers(values: Any, data: Any, count: int, what: str) -> Array:
 def row_weights(rows: Rows, data: Any, weights: Any) -> Array:
     """With 0 for a row that observes nothing."""
     shares = np.ones(len(rows)) if weights is None else _row_numbers(weights, data, len(rows), "the weights")
-    for row in np.flatnonzero(shares < 0)[:1]:
+    if (shares < 0).any():
+        row = np.argmax(shares < 0)
         raise InvalidInput(f"The weight of row {row} is negative: {shares[row]:g}.")
     observed = rows.states.max(axis=1, initial=MISSING) != MISSING
     observed[list(rows.soft)] = True

@@ -100,10 +100,11 @@ def _states(parts: list[Polynomial | Model]) -> dict[Name, Any]:
             agreeing(counts, zip(part.variables, lowered(part).cards.tolist()), "numbers of states")
             agreeing(labels, lowered(part).labels.items(), "lists of states")
     for part in parts:
-        for name in part.variables if isinstance(part, Polynomial) else ():
-            counts.setdefault(name, 2)
-            if part.spins:  # type: ignore[union-attr]
-                labels.setdefault(name, (-1, 1))
+        if isinstance(part, Polynomial):
+            for name in part.variables:
+                counts.setdefault(name, 2)
+                if part.spins:  # type: ignore[union-attr]
+                    labels.setdefault(name, (-1, 1))
     return counts | labels
 
 

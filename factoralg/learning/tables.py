@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.bayesian import own_ancestor, require_bayesian
+from factoralg.algebra.bayesian import cycle_in, require_bayesian
 from factoralg.algebra.data.labels import is_labelled
 from factoralg.algebra.data.rows import MISSING, Rows, columns_of, is_missing
 from factoralg.algebra.evidence import Likelihood, OneOf
@@ -166,8 +166,8 @@ def _structure(parents: Any, data: Any) -> tuple[Shape, tuple[Name, ...], dict[N
         name_of(child): names_of(() if own is None else own, f"list of parents of {child!r}")
         for child, own in parents.items()
     }
-    for name in own_ancestor(families):
-        raise InvalidInput(f"The network has a cycle: {name!r} is its own ancestor.")
+    if cycle := cycle_in(families):
+        raise InvalidInput(f"The network has a cycle: {cycle[0]!r} is its own ancestor.")
     names = ordered(name for child, own in families.items() for name in (*own, child))
     columns = {name_of(name): values for name, values in columns_of(Model(variables=names), data)[1]}
     labels = {name: _labels(name, columns.get(name, ()), data) or (0, 1) for name in names}

@@ -188,11 +188,12 @@ def _groups(v: int, factors: list[int], scopes: list[Any], left: list[int], site
     uses = Counter(u for factor in factors for u in scopes[factor])
     groups: list[tuple[set[int], list[int]]] = [({v}, [])]
     freed = -1
-    for u in (u for u in uses if u != v and uses[u] == left[u]):
-        own = [factor for factor in factors if u in scopes[factor]]
-        if len(scope := {w for factor in own for w in scopes[factor]}) <= _SITES + 1:
-            groups, factors, freed = [(scope, own)], [factor for factor in factors if factor not in own], u
-            break
+    for u in uses:
+        if u != v and uses[u] == left[u]:
+            own = [factor for factor in factors if u in scopes[factor]]
+            if len(scope := {w for factor in own for w in scopes[factor]}) <= _SITES + 1:
+                groups, factors, freed = [(scope, own)], [factor for factor in factors if factor not in own], u
+                break
 
     def fits(scope: set[int]) -> bool:
         """The site that v takes over holds two variables, so no bond may pass it: it must be the middle one."""

@@ -33,10 +33,11 @@ def narrow_block(graph: Graph, order: Array, tau: int, limits: Limits, noise: Ar
             clique = {u for u in set(neighbours[starts[v] : starts[v + 1]]).union(*received) if u in position}
             seen.update(clique)
             excess = bits[v] + sum(bits[u] for u in clique) - tau
-            for u in sorted(clique, key=lambda u: (priority[u], u), reverse=True) if excess > 1e-6 else ():
-                if excess > 1e-6:
-                    excess -= bits[u]
-                    del position[u]
+            if excess > 1e-6:
+                for u in sorted(clique, key=lambda u: (priority[u], u), reverse=True):
+                    if excess > 1e-6:
+                        excess -= bits[u]
+                        del position[u]
             received = [clique]
         for message in received:  # an evicted variable passes on what it was sent
             if rest := {u for u in message if u in position}:

@@ -244,8 +244,8 @@ class Batch(Sequence[Inference]):
 
     @property
     def marginals(self) -> Marginals:
-        for row in np.flatnonzero(self.log_z == -np.inf)[:1]:
-            self._require_possible(row)
+        if len(self.log_z):
+            self._require_possible(int(self.log_z.argmin()))
         return self._marginals(self._flat)
 
     def _marginals(self, flat: Array) -> Marginals:

@@ -122,7 +122,8 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
         raise ImpossibleEvidence
     # The opposite of an event about one variable is evidence too, and bounds a likely event far better.
     findings = _findings_of(model, event)
-    for i, weights in findings.items() if len(findings) == 1 else ():
+    if len(findings) == 1:
+        [(i, weights)] = findings.items()
         if set(weights) <= {0, 1}:
             others = OneOf(*(label for label, weight in zip(lowered(model).labels_at(i), weights) if not weight))
             rest = _bounds_of(question.one_of(2), model.condition({model.variables[i]: others}))

@@ -94,8 +94,9 @@ def conditioned(question: Question, shape: Shape, most_runs: int = MAX_RUNS) -> 
             runs.append(question.attempt(model.condition(evidence)))
         if not any(runs):
             raise ImpossibleEvidence
-        for run in (run for run in runs if run and run.log_z is None):
-            raise InvalidInput(f"{type(run.method).__name__} gives no log Z, which this question needs.")
+        for run in runs:
+            if run and run.log_z is None:
+                raise InvalidInput(f"{type(run.method).__name__} gives no log Z, which this question needs.")
         logs = np.array(
             [(run.log_z, run.log_z_error, run.marginals.error) if run else (-np.inf, 0, 0) for run in runs]
         ).T

@@ -102,10 +102,11 @@ class Rows:
         owners = owners_of(starts)
         observed = self.states[rows.start : rows.stop, owners]
         logs = np.where((observed == MISSING) | (observed == np.arange(len(owners)) - starts[owners]), 0.0, -np.inf)
-        for row in rows if self.soft else ():
-            for i, finding in self.soft.get(row, {}).items():
-                weights = np.array(state_weights(model.variables[i], lowered(model).labels_at(i), finding), object)
-                logs[row - rows.start, starts[i] : starts[i + 1]] = exact_logs(weights)
+        if self.soft:
+            for row in rows:
+                for i, finding in self.soft.get(row, {}).items():
+                    weights = np.array(state_weights(model.variables[i], lowered(model).labels_at(i), finding), object)
+                    logs[row - rows.start, starts[i] : starts[i + 1]] = exact_logs(weights)
         return logs
 
 

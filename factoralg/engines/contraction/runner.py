@@ -274,11 +274,12 @@ class _Run:
 
     def states(self, semiring: Floats, logs: Array, states: Array, rng: np.random.Generator) -> float:
         total = self.up(semiring, logs)
-        for down, low, high in self.program.phases[1:] if total > -math.inf and states.size else ():
-            if down:
-                self.executor.choose(low, high, states, rng)
-            else:
-                self._advance(low, high)
+        if total > -math.inf and states.size:
+            for down, low, high in self.program.phases[1:]:
+                if down:
+                    self.executor.choose(low, high, states, rng)
+                else:
+                    self._advance(low, high)
         return total
 
 

@@ -210,9 +210,11 @@ def _cliques(graph: Graph, block: Array, first: int) -> tuple[list[list[int]], l
 def _program(shape: Shape, blocks: Sequence[Array]) -> tuple[Program, Array]:
     """For these blocks and then each other variable alone. Also returns the shape's entry for each of the terms'."""
     count, scopes, parents = len(shape.cards), list[list[int]](), list[int]()
-    for block, graph in zip(blocks, [Graph.of(shape)] * len(blocks) if blocks else []):
-        more, theirs = _cliques(graph, block, len(scopes))
-        scopes, parents = scopes + more, parents + theirs
+    if blocks:
+        graph = Graph.of(shape)
+        for block in blocks:
+            more, theirs = _cliques(graph, block, len(scopes))
+            scopes, parents = scopes + more, parents + theirs
     alone = np.setdiff1d(np.arange(count), [scope[-1] for scope in scopes])
     buckets = Shape.of(shape.cards, scopes).extended(Shape(shape.cards, np.arange(len(alone) + 1), alone))
     block_starts = starts_of(np.append([len(block) for block in blocks], np.ones(len(alone))).astype(np.int64))

@@ -93,7 +93,9 @@ def useful_jumps(mover: Mover, states: Array, known: Array, rng: np.random.Gener
         mover.sweep(states, mover.path.end, rng)
     later, logs = flattened(mover.decoded(states)), log_weights(core, now)
     now, later, logs = (np.ascontiguousarray(part[..., logs > -np.inf]) for part in (now, later, logs))
-    for jump in _candidates(core, peaks.T[distinct(core, peaks)[:_PEAKS]]) if len(logs) else ():
+    if not len(logs):
+        return []
+    for jump in _candidates(core, peaks.T[distinct(core, peaks)[:_PEAKS]]):
         limits.check()
         if len(found) == _TRIED:
             break

@@ -81,7 +81,8 @@ class Train:
             grown = (flat @ site).reshape(left * len(site), -1)
             grown = grown if waiting is None else waiting @ grown
             waiting = grown if after == 1 else None
-            made += [grown.reshape(len(grown), after, -1)] * (after > 1)
+            if after > 1:
+                made.append(grown.reshape(len(grown), after, -1))
         if waiting is not None and not made and len(self.sites) > high - low:  # a neighbour takes what is left
             if high < len(self.sites):
                 made, waiting, high = [np.tensordot(waiting, self.sites[high], 1)], None, high + 1

@@ -32,7 +32,9 @@ class _Run(NamedTuple):
 class Contest:
     """Each way first gets a small share to show what it gains. Then the one that would end lower gets the next turn."""
 
-    def __init__(self, core: Core, tuning: Tuning, limits: Limits) -> None:
+    def __init__(self, core: Core, tuning: Tuning, limits: Limits, second_tau: int = 0) -> None:
+        """The run after the first is at least `second_tau` wide."""
+        self._second_tau = second_tau
         self._core, self._tuning, self._limits, self._seconds = core, tuning, limits, max(limits.remaining, 0)
         self._strategy: Strategy | None = None
         self._tau, self._refused = 0, math.inf  # the last width, and the cost of the last exact run that was tried
@@ -112,7 +114,7 @@ class Contest:
 
     def _widen(self, wider: Wider, limits: Limits) -> None:
         began, tuning = clock(), self._tuning
-        self._tau = self._tau + self._next_step() if self._wide else tuning.first_tau
+        self._tau = max(self._tau + self._next_step(), self._second_tau) if self._wide else tuning.first_tau
         assert self._strategy is not None
         if self._wide:
             found = search(self._core.shape, limits, tau=self._tau, effort=SECOND * limits.remaining)

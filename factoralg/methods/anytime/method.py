@@ -34,6 +34,7 @@ from factoralg.methods.truncated.state_search import beamed, past_helpers, wande
 from factoralg.methods.truncated.tuning import TUNING, Tuning
 from factoralg.network.core import Core
 from factoralg.planning.search import SECOND, search
+from factoralg.planning.truncated import MAX_PASSES
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime, Stopwatch, clock
@@ -88,7 +89,8 @@ class Anytime:
         made, widest = list[Stages](), list[Truncated]()
 
         def stages(limits: Limits) -> Stages:
-            made.extend([] if made else [Stages(working_core(model, limits), tuning, limits)])
+            if not made:
+                made.append(Stages(working_core(model, limits), tuning, limits))
             return made[0]
 
         def error_after(records: list[Any]) -> float:
@@ -151,7 +153,8 @@ class Anytime:
 
         def anneal(work: float, limits: Limits) -> float:
             core = working_core(model, limits)
-            made.extend([] if made else [Populations(Witnesses(core, limits), self.tuning, limits, rng)])
+            if not made:
+                made.append(Populations(Witnesses(core, limits), self.tuning, limits, rng))
             if not made[0].fit or not made[0].affords(work, count):
                 return math.inf
             return judged(from_harvest(model, core, made[0].round(work, limits, kept=count), count, rng))
@@ -186,6 +189,8 @@ class Anytime:
             best.keep(best.answer())
 
         def wider(method: Exact | Truncated, limits: Limits) -> float:
+            if isinstance(method, Truncated):  # a run that is not whole leaves the beams to the search
+                method = replace(method, passes=min(method.passes, MAX_PASSES - 1))
             return float(not best.keep(method.most_probable(model, limits), _likelier).optimal)
 
         possible = best.found is not None and best.found.log_weight > -math.inf
@@ -193,11 +198,13 @@ class Anytime:
         with Stopwatch.own().compiling_at_most(compiling), suppress(OutOfTime, TooExpensive):
             # Where an exact run is out of reach, wider passes mostly tighten the bound; a search finds better states.
             quick = not is_large(core, seconds * tuning.glance_beyond, tuning)
-            if quick or not possible:
+            if not possible or not is_large(core, seconds * tuning.slow_share, tuning):
                 first = limits.unhurried().within(max(seconds, tuning.unnoticed))
                 hopeless = search(core.shape, first, tau=tuning.first_tau).cost > tuning.out_of_reach * SECOND * seconds
-                share = tuning.bounding_share if hopeless and quick else 1 - tuning.bounding_share
-                Contest(core, tuning, limits.within(seconds * share)).run(wider)
+                needed = tuning.first_link * core.links / tuning.glance_beyond / max(seconds, tuning.unnoticed)
+                share = min(max(needed, tuning.bounding_share), tuning.slow_share)
+                share = share if hopeless and (quick or possible) else 1 - tuning.bounding_share
+                Contest(core, tuning, limits.within(seconds * share), tuning.bounding_tau).run(wider)
             if not best.keep(best.answer()).optimal:
                 self._search(model, best, quick or bool(core.has_zeros.any()), limits)
         return best.answer()
@@ -212,8 +219,9 @@ class Anytime:
                 part = limits.within(limits.remaining * tuning.beam_share)
                 if tuning.beam_variable * len(core.variables) < part.remaining:
                     plans = train_plans(core, tuning.beam_tau, core.variables, tuning, part, forced=False)  # type: ignore[arg-type]
-                    for state in beamed(core, plans[-1], tuning, part) if plans else ():
-                        fusion.keep(state)
+                    if plans:
+                        for state in beamed(core, plans[-1], tuning, part):
+                            fusion.keep(state)
             proposals = wandering(fusion, tuning, limits) if with_passes else iter(())
             fusion.search(proposals if core.rules is None else past_helpers(core, limits))
         finally:

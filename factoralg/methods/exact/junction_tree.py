@@ -97,8 +97,9 @@ class Exact:
         unlisted = positions[ranks[positions] < 0].tolist()
         if unlisted and all(isinstance(model.variables[i], Helper) for i in unlisted):  # their chains follow the order
             return Strategy.given(shape, np.argsort(lowered(model).shape.ranks[positions]))  # type: ignore[index]
-        for i in unlisted[:1]:
-            raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
+        if unlisted:
+            name = model.variables[unlisted[0]]
+            raise InvalidInput(f"The order must list every unobserved variable, but lacks {name!r}.")
         return Strategy.given(shape, np.argsort(ranks[positions]))
 
     def pinned(self, model: Model, limits: Limits, tau: int | None = None) -> Exact:

@@ -73,8 +73,9 @@ def written_out(
 
 def _positions(model: Model, order: Sequence[Name], free: Array) -> Array:
     positions = np.array(lowered(model).positions(order), np.int64)
-    for i in np.setdiff1d(np.flatnonzero(free), positions)[:1]:
-        raise InvalidInput(f"The order must list every unobserved variable, but lacks {model.variables[i]!r}.")
+    if len(unlisted := np.setdiff1d(np.flatnonzero(free), positions)):
+        name = model.variables[unlisted[0]]
+        raise InvalidInput(f"The order must list every unobserved variable, but lacks {name!r}.")
     return positions
 
 

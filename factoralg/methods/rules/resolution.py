@@ -47,8 +47,9 @@ def _is_refuted(clauses: list[Literals]) -> bool:
             return False
         shortest = min(left, key=len)
         guesses += len(shortest) > 1
-        for literal in (min(shortest), min(shortest) ^ 1)[: len(shortest)] if shortest else ():
-            stack.append([clause - {literal ^ 1} for clause in left if literal not in clause])
+        if shortest:
+            for literal in (min(shortest), min(shortest) ^ 1)[: len(shortest)]:
+                stack.append([clause - {literal ^ 1} for clause in left if literal not in clause])
     return True
 
 

@@ -96,9 +96,10 @@ class ImportancePool:
         log_z = Claim.of(value, self._tuning.heavy_log_z * COVER / math.sqrt(self.worth), measured=True)
         noise = self._tuning.heavy_tails * np.sqrt(self._variances(beliefs)) + 0.25 / self.worth
         own, found = noise[: core.unary_count], valid_beliefs(core, self.corrected(beliefs))
+        doubt = self._tuning.unmet_regions if core.has_zeros.any() else 1.0
         return Estimate(
             log_z,
-            Claim(found[: core.unary_count], COVER * float(own.max()), own),
+            Claim(found[: core.unary_count], doubt * COVER * float(own.max()), own),
             found,
             entry_error=COVER * float(noise.max() - own.max()),
             change=float(own.max()),

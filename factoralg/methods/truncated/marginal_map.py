@@ -133,8 +133,10 @@ class MarginalSearch:
 
     def polish(self, rounds: Iterable[Any], tau: int, limits: Limits) -> None:
         """Solves for a neighbourhood of the chosen variables exactly, with the others held. Its size follows τ."""
+        if self.log_weight == -math.inf or self.optimal:
+            return
         graph, rng, size = Graph.of(self._core.shape), np.random.default_rng(0), 4.0
-        for _ in rounds if self.log_weight > -math.inf and not self.optimal else ():
+        for _ in rounds:
             limits.report("Polishing")
             near, held = sweep(graph, int(rng.integers(1 << 30)), from_side=False), self._chosen.copy()
             near = near[held[near] & (rng.random(len(near)) < rng.choice([1, 0.7, 0.3]))]

@@ -28,7 +28,8 @@ class Nearby:
         if isinstance(self._allowance, Exact):
             self._runner = self._allowance.runner(model, limits, 100)
         elif trains := self._allowance.trains:
-            self._engine, self._rung = LowRank(lowered(model).core, trains[0].sweep, limits), 0
+            self._engine = LowRank(lowered(model).core, trains[0].sweep, limits)
+        self._rung = 0
 
     def __call__(self, model: Model, rows: Array) -> tuple[Array, Array, float]:
         """For rows of logs near the model's own: log Z, the factor marginals, and the error of the first log Z.
@@ -45,7 +46,7 @@ class Nearby:
 
     def _by_trains(self, allowance: Allowance, core: Core, logs: list[Array]) -> Found | None:
         plans, tuning = allowance.trains, allowance.tuning
-        for plan in plans[self._rung :] if plans else ():
+        for plan in plans[self._rung :]:
             self._engine.centre_on(core)
             first = self._engine.run(plan.rank, plan.segment)
             if first and first.flaw < (tuning.unsettled if plan is plans[-1] else tuning.fitting_flaw):

@@ -67,6 +67,7 @@ class Tuning:
     sample_reserve: int = 4  # a pass, a batch, and the same again from the better centre
     few_draws: int = 10  # fewer say nothing
     heavy_tails: float = 2.5  # weighted draws show about this much less noise than they have
+    unmet_regions: float = 1.7  # with hard zeros their error is this much more again, as whole regions go undrawn
     heavy_log_z: float = 1.6  # and their log Z this much less
 
     # Populations. Their work is in nanoseconds for each variable, times 2^τ.
@@ -126,6 +127,8 @@ class Tuning:
     fastest_gain: float = 3.0  # the error of wider passes falls at most as this power of their time
     out_of_reach: float = 1000.0  # annealing the tree seldom makes an exact run this many times cheaper
     bounding_share: float = 0.2  # for a best state, the least for the bound and proofs, and the least for the search
+    slow_share: float = 0.5  # the most for that bound, which gets more where even its first run takes long
+    bounding_tau: int = 7  # its second run, since up to here a wider one takes hardly longer
     beam_share: float = 0.8  # of the search's time, the most for beams
     beam_variable: float = 2e-4  # seconds that the first beam takes for each variable
     beam_tau: int = 12  # enough for their ranks

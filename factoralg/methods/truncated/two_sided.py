@@ -53,8 +53,8 @@ def tightened(run: Recentring, limits: Limits) -> Bounds:
     if np.isinf(core.logs).any():
         search = StateSearch(run, limits)
         search.cool([1.0, 2.0, 4.0][: max(run.left, 0)])
-        for state in possible_states(core, limits)[:1] if search.log_weight == -math.inf else ():
-            search.consider(state)
+        if search.log_weight == -math.inf and len(possible := possible_states(core, limits)):
+            search.consider(possible[0])
         point = np.exp(clamped(core.shape, search.state, np.ones(len(search.state), bool)))
         starts = [point] if search.log_weight > -math.inf else []
     with suppress(TooExpensive):
