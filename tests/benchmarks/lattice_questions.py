@@ -53,14 +53,22 @@ def optimum(side, couplings):
 def ground_states():
     """how far the best state of a glass without a field falls short of PyMatching's optimum"""
     fa.most_probable(ising(lattice(30, 30), np.random.default_rng(0).normal(size=1740)), seconds=3)
-    header("Side", "Couplings", "Option", "Short by", "Seconds")
-    cases = [(48, "normal", {"tau": 12}), (80, "normal", {"seconds": 20}), (80, "±1", {"seconds": 20})]
-    for side, name, options in [*cases, (100, "normal", {"tau": 12}), (100, "normal", {"seconds": 15})]:
-        couplings = np.random.default_rng(side).normal(size=2 * side * (side - 1))
-        couplings = np.sign(couplings) if name == "±1" else couplings
-        seconds, best = timed(lambda: fa.most_probable(ising(lattice(side, side), couplings), **options))
-        [(key, value)] = options.items()
-        row(side, name, f"`{key}={value}`", f"{optimum(side, couplings) - best.log_weight:z.2f}", seconds)
+    header("Side", "Couplings", "Option", "Draws", "At the optimum", "Most short by", "Slowest, s")
+    for side, name, key, value, draws in [
+        (48, "normal", "tau", 12, 6),
+        (80, "normal", "seconds", 20, 6),
+        (80, "±1", "seconds", 20, 6),
+        (100, "normal", "tau", 12, 2),
+        (100, "normal", "seconds", 15, 2),
+    ]:
+        times, gaps = [], []
+        for rng in map(np.random.default_rng, range(200, 200 + draws)):
+            couplings = rng.normal(size=2 * side * (side - 1))
+            couplings = np.sign(couplings) if name == "±1" else couplings
+            seconds, best = timed(lambda: fa.most_probable(ising(lattice(side, side), couplings), **{key: value}))
+            times.append(seconds)
+            gaps.append(optimum(side, couplings) - best.log_weight)
+        row(side, name, f"`{key}={value}`", draws, sum(gap < 1e-6 for gap in gaps), f"{max(gaps):z.2f}", max(times))
 
 
 def edges():

@@ -8,6 +8,10 @@ from kinds import on_edges, ones_in
 from lattices import hard_core, ising, kac_ward, kasteleyn, lattice, potts, shuffled
 
 import factoralg as fa
+from factoralg.methods.truncated import state_search
+from factoralg.methods.truncated.tuning import TUNING
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import OutOfTime
 
 MODELS = {
     "shuffled and critical": lambda rng: ising(shuffled(lattice(16, 16)), 0.4407),
@@ -44,3 +48,21 @@ def test_dimers_and_even_subgraphs_meet_their_closed_forms():
     loops = fa.infer(on_edges(20, lambda _, scope: 1.0 - ones_in(scope) % 2, (1, math.tanh(0.43))), tau=12)
     truth = kac_ward(20, 0.43) - 400 * math.log(2) - 760 * math.log(math.cosh(0.43))
     assert abs(loops.log_z - truth) < loops.log_z_error < 1e-3
+
+
+def test_the_first_beam_finds_the_ground_state_of_a_large_glass_with_equal_couplings():
+    model = ising(lattice(80, 80), np.sign(np.random.default_rng(1).normal(size=2 * 80 * 79)))
+    limits = Limits.of()
+    allowance = fa.Truncated(12).allowance(model, limits)
+    state = state_search.beamed(allowance.core, allowance.trains[-1], TUNING.beams[0], limits)
+    assert allowance.core.log_weight(state) == pytest.approx(8920)  # by matching the frustrated squares
+
+
+def test_a_deadline_loses_only_the_later_steps_of_a_bound(monkeypatch):
+    def too_late(*_):
+        raise OutOfTime
+
+    model = ising(lattice(14, 14), np.random.default_rng(0).normal(size=364))
+    monkeypatch.setattr(state_search.StateSearch, "cool", too_late)
+    found, relaxed = fa.most_probable(model, tau=6), fa.most_probable(model, method=fa.TreeReweightedMaxProduct())
+    assert found.log_weight <= fa.most_probable(model).log_weight + 1e-9 <= found.upper_bound < relaxed.upper_bound

@@ -216,16 +216,25 @@ class Anytime:
         fusion = Fusion(core, core.own_state(indices), limits, longest=self.seconds * tuning.round_share)
         try:
             with suppress(OutOfTime):
-                part = limits.within(limits.remaining * tuning.beam_share)
-                if tuning.beam_variable * len(core.variables) < part.remaining:
-                    plans = train_plans(core, tuning.beam_tau, core.variables, tuning, part, forced=False)  # type: ignore[arg-type]
-                    if plans:
-                        for state in beamed(core, plans[-1], tuning, part):
-                            fusion.keep(state)
+                self._beams(fusion, limits)
             proposals = wandering(fusion, tuning, limits) if with_passes else iter(())
             fusion.search(proposals if core.rules is None else past_helpers(core, limits))
         finally:
             best.keep(MostProbable.of(model, fusion.state, start.upper_bound), _likelier)
+
+    def _beams(self, fusion: Fusion, limits: Limits) -> None:
+        core, tuning = fusion.core, self.tuning
+        allowed = limits.within(limits.remaining * tuning.beam_share)
+        if tuning.beam_variable * len(core.variables) > allowed.remaining:
+            return
+        plans = train_plans(core, tuning.beam_tau, core.variables, tuning, allowed, forced=False)  # type: ignore[arg-type]
+        if not plans:
+            return
+        for size in tuning.beams:
+            if (state := beamed(core, plans[-1], size, allowed)) is not None:
+                if core.log_weight(state) > core.log_weight(fusion.state):
+                    allowed = limits
+                fusion.keep(state)
 
     def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
         limits, tuning = limits.within(self.seconds), self.tuning

@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import replace
-from itertools import count, islice
+from itertools import count
 
 import numpy as np
 
@@ -25,7 +25,7 @@ from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.methods.truncated.recentring import Recentring
 from factoralg.methods.truncated.stages import Allowance
-from factoralg.methods.truncated.tuning import TUNING, Tuning
+from factoralg.methods.truncated.tuning import TUNING, BeamSize, Tuning
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
@@ -34,6 +34,7 @@ from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import OutOfTime
 
 # Under `tau=`, so many beams take about as long as the passes.
 _BEAMS = 2
@@ -138,44 +139,46 @@ def bounded_best_state(allowance: Allowance) -> tuple[Array, float]:
         search.decode()
         return min(upper, total)
 
-    if not settled():
-        upper = bound(search.centre(1.0))
-    if not settled() and run.left > 1:
-        mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
-        upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
-    if not settled() and allowance.trains:
-        fusion = Fusion(core, search.state, limits, tau=truncation.plan.tau)
-        for state in islice(beamed(core, allowance.trains[-1], allowance.tuning, limits), _BEAMS):
-            fusion.keep(state)
-        search.consider(fusion.state)
-    if not settled():
-        search.anneal(40 * truncation.plan.entries)
-        search.solve_blocks(4)
-    for blur in (0.02, 0.3, 0.02):
+    with suppress(OutOfTime):  # the bound holds after every step, so a deadline loses only the later ones
+        if not settled():
+            upper = bound(search.centre(1.0))
         if not settled() and run.left > 1:
-            upper = bound(search.centre(blur))
-            truncation.record(core.logs, search.centre(blur), run.form, tropical=True)
-            search.decode()
-    if not settled() and run.left > 1:
-        search.solve_blocks(4)
+            mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
+            upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
+        if not settled() and allowance.trains:
+            fusion = Fusion(core, search.state, limits, tau=truncation.plan.tau)
+            for size in allowance.tuning.beams[:_BEAMS]:
+                if (state_found := beamed(core, allowance.trains[-1], size, limits)) is not None:
+                    fusion.keep(state_found)
+            search.consider(fusion.state)
+        if not settled():
+            search.anneal(40 * truncation.plan.entries)
+            search.solve_blocks(4)
+        for blur in (0.02, 0.3, 0.02):
+            if not settled() and run.left > 1:
+                upper = bound(search.centre(blur))
+                truncation.record(core.logs, search.centre(blur), run.form, tropical=True)
+                search.decode()
+        if not settled() and run.left > 1:
+            search.solve_blocks(4)
     if search.log_weight == -math.inf:
         search.consider(repaired(core, search.state, limits))
     return search.state, upper
 
 
-def beamed(core: Core, widest: TrainPlan, tuning: Tuning, limits: Limits) -> Iterator[Array]:
-    """The best state of each of a few beams, which trains at low temperatures guide."""
-    ranges, rng = spans(core.couplings), np.random.default_rng(0)
+def beamed(core: Core, widest: TrainPlan, size: BeamSize, limits: Limits) -> Array | None:
+    """The best state of a beam, which trains at a low temperature guide. None if they lose all their weight."""
+    ranges = spans(core.couplings)
     # A hard constraint has no range, and then it is the variables' own tables that set the scale.
     ranges = ranges[ranges > 0] if ranges.any() else spans(core)
     scale = math.sqrt(np.mean(ranges**2)) or 1.0
-    for coldness, rank, width in tuning.beams:
-        plan = TrainPlan(widest.sweep, min(rank, widest.rank), widest.names, limits.memory // 2, widest.tau)
-        engine = LowRank(replace(core, logs=scaled(core.logs, coldness / scale)), plan.sweep, limits)
-        if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
-            width = min(width, max(limits.memory // 4 // Beam.bytes_each(plan.sweep, plan.rank), 1))
-            states = engine.walk(trail, Beam(plan.sweep, width, rng)).columns
-            yield states[:, log_weights(core, states).argmax()].astype(np.int64)
+    plan = TrainPlan(widest.sweep, min(size.rank, widest.rank), widest.names, limits.memory // 2, widest.tau)
+    engine = LowRank(replace(core, logs=scaled(core.logs, size.coldness / scale)), plan.sweep, limits)
+    if (trail := engine.forwards(plan.rank, plan.segment)) is None:
+        return None
+    width = min(size.width, max(limits.memory // 4 // Beam.bytes_each(plan.sweep, plan.rank), 1))
+    states = engine.walk(trail, Beam(plan.sweep, width, np.random.default_rng(0))).columns
+    return states[:, log_weights(core, states).argmax()].astype(np.int64)
 
 
 def wandering(fusion: Fusion, tuning: Tuning, limits: Limits) -> Iterator[Array]:

@@ -14,6 +14,15 @@ class Centring:
 
 
 @dataclass(frozen=True)
+class BeamSize:
+    """Colder trains lose states to rounding, and warmer ones prefer many good states to the best one."""
+
+    coldness: float  # β times a typical table's range
+    width: int  # the partial states that are kept
+    rank: int = 45  # cold trains seldom fill it, so it costs little, and at 32 they lose the optimum of large glasses
+
+
+@dataclass(frozen=True)
 class Tuning:
     # Which stages run.
     settled: float = 3e-3  # an error that a population would not improve on, if witnesses vouch for it
@@ -101,8 +110,13 @@ class Tuning:
     wandering_betas: tuple[float, ...] = (1.0, 2.0, 3.0)  # colder passes only repeat the best state
     wandering_draws: int = 64  # these take about as long as the pass
     wandering_pull: float = 0.1  # with more weight on the best state, the centre never leaves it
-    # For each beam: β times a typical table's range, the rank and the width. Colder trains lose states to rounding.
-    beams: tuple[tuple[float, int, int], ...] = ((8, 16, 128), (12, 16, 256), (6, 16, 512), (10, 24, 512))
+    beams: tuple[BeamSize, ...] = (
+        BeamSize(8, 64),  # suits equal couplings, whose trains fail if they are much colder
+        BeamSize(10, 64),
+        BeamSize(12, 128),  # tells near ties apart, where couplings vary
+        BeamSize(9, 128),
+        BeamSize(7, 512),
+    )
 
     # Memory and predicted time.
     near_width: int = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
@@ -129,8 +143,8 @@ class Tuning:
     bounding_share: float = 0.2  # for a best state, the least for the bound and proofs, and the least for the search
     slow_share: float = 0.5  # the most for that bound, which gets more where even its first run takes long
     bounding_tau: int = 7  # its second run, since up to here a wider one takes hardly longer
-    beam_share: float = 0.8  # of the search's time, the most for beams
-    beam_variable: float = 2e-4  # seconds that the first beam takes for each variable
+    beam_share: float = 0.8  # of the search's time, the most for beams until one has beaten the passes
+    beam_variable: float = 3e-4  # seconds that the first beam takes for each variable
     beam_tau: int = 12  # enough for their ranks
     small_links: int = 2000  # on more, a best state starts from a glance
     compiling: float = 2.0  # which has a use even with an empty kernel cache, so no compilation begins after this
