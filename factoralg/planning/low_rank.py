@@ -19,8 +19,8 @@ from factoralg.runtime.threads import cached
 _OPERATION_BYTES, _ENTRY_BYTES = 2000, 200
 # Copies of the largest scratch table that a step holds at once.
 _SCRATCH = 8
-# Nanoseconds for each site that is touched, and for each flop.
-_SITE_COST, _FLOP_COST = 1.2e5, 0.08
+# Nanoseconds for each site that is touched, for each flop, and to set up each entry of the operations' tables.
+_SITE_COST, _FLOP_COST, _ENTRY_COST = 1.2e5, 0.08, 400
 
 
 class TrainPlan(Plan):
@@ -33,9 +33,9 @@ class TrainPlan(Plan):
         states, count = int(sweep.shape.cards.max()), len(sweep.operations)
         self._site, self._slot_flops = states * rank**2, 3 * (states * rank) ** 3
         self.width, self.flops = whole_bits(math.log2(self._site)), sweep.work * self._slot_flops
-        entries = float(np.exp2(np.minimum(sweep.tables.bits, 100)).sum()) + sweep.shape.offsets[-1]
+        self._entries = float(np.exp2(np.minimum(sweep.tables.bits, 100)).sum()) + sweep.shape.offsets[-1]
         gates = sweep.growth * states**2 * 8 * min(count, 64)
-        fixed = max(0, _OPERATION_BYTES * count + _ENTRY_BYTES * entries + gates - FREE_BYTES)
+        fixed = max(0, _OPERATION_BYTES * count + _ENTRY_BYTES * self._entries + gates - FREE_BYTES)
         fixed += 8 * self._site * (_SCRATCH * sweep.growth + 4 * sweep.length)
         # An operation leaves its own sites behind, and one more where the centre was moved.
         each, checkpoint = 8 * (self._site * (sweep.work / count + 1) + sweep.length), 8 * self._site * sweep.length
@@ -49,7 +49,8 @@ class TrainPlan(Plan):
     def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one pass each way."""
         recomputing = 1 if self.segment >= len(self.sweep.operations) else 1.4
-        return 1e-9 * (_SITE_COST * self.sweep.work + _FLOP_COST * self.flops) * recomputing
+        passing = (_SITE_COST * self.sweep.work + _FLOP_COST * self.flops) * recomputing
+        return 1e-9 * (_ENTRY_COST * self._entries + passing)
 
     @cached
     def order(self) -> tuple[Name, ...]:  # type: ignore[override]

@@ -8,7 +8,10 @@ from kinds import on_edges, ones_in
 from lattices import hard_core, ising, kac_ward, kasteleyn, lattice, potts, shuffled
 
 import factoralg as fa
+from factoralg.algebra.model import lowered
+from factoralg.methods.anytime import method as anytime
 from factoralg.methods.truncated import state_search
+from factoralg.methods.truncated.ladder import train_plans
 from factoralg.methods.truncated.tuning import TUNING
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
@@ -66,3 +69,15 @@ def test_a_deadline_loses_only_the_later_steps_of_a_bound(monkeypatch):
     monkeypatch.setattr(state_search.StateSearch, "cool", too_late)
     found, relaxed = fa.most_probable(model, tau=6), fa.most_probable(model, method=fa.TreeReweightedMaxProduct())
     assert found.log_weight <= fa.most_probable(model).log_weight + 1e-9 <= found.upper_bound < relaxed.upper_bound
+
+
+def test_no_beam_is_begun_whose_tables_would_outlast_the_deadline(monkeypatch):
+    monkeypatch.setattr(anytime, "beamed", lambda *_: pytest.fail("Setting up cannot be interrupted."))
+    rng = np.random.default_rng(0)
+    diagonals = [(14 * row + column, 14 * row + column + 15) for row in range(13) for column in range(13)]
+    edges = [*lattice(14, 14).tolist(), *diagonals]
+    model = fa.Model([fa.Factor(edge, rng.uniform(0.1, 1, (21, 21))) for edge in edges])
+    trains = train_plans(lowered(model).core, TUNING.beam_tau, model.variables, TUNING, Limits(2**40), forced=False)
+    assert trains[0].sweep.tables.offsets[-1] > 1e7
+    found = fa.most_probable(model, seconds=3)
+    assert -math.inf < found.log_weight <= found.upper_bound

@@ -14,6 +14,7 @@ import numpy as np
 
 from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.fusion import Fusion
+from factoralg.engines.local.search import spans
 from factoralg.engines.population.annealing import ISLANDS
 from factoralg.engines.population.witnesses import Witnesses
 from factoralg.errors import TooExpensive
@@ -198,7 +199,8 @@ class Anytime:
         with Stopwatch.own().compiling_at_most(compiling), suppress(OutOfTime, TooExpensive):
             # Where an exact run is out of reach, wider passes mostly tighten the bound; a search finds better states.
             quick = not is_large(core, seconds * tuning.glance_beyond, tuning)
-            if not possible or not is_large(core, seconds * tuning.slow_share, tuning):
+            planning = tuning.planning_slot * len(core.shape.members)
+            if not possible or planning < max(seconds * tuning.slow_share, tuning.unnoticed):
                 first = limits.unhurried().within(max(seconds, tuning.unnoticed))
                 hopeless = search(core.shape, first, tau=tuning.first_tau).cost > tuning.out_of_reach * SECOND * seconds
                 needed = tuning.first_link * core.links / tuning.glance_beyond / max(seconds, tuning.unnoticed)
@@ -223,18 +225,19 @@ class Anytime:
             best.keep(MostProbable.of(model, fusion.state, start.upper_bound), _likelier)
 
     def _beams(self, fusion: Fusion, limits: Limits) -> None:
+        """They share the time with annealing, unless they beat the passes by more than any one table's range."""
         core, tuning = fusion.core, self.tuning
-        allowed = limits.within(limits.remaining * tuning.beam_share)
+        allowed, shared = (limits.within(limits.remaining * share) for share in (tuning.last_share, tuning.beam_share))
         if tuning.beam_variable * len(core.variables) > allowed.remaining:
             return
         plans = train_plans(core, tuning.beam_tau, core.variables, tuning, allowed, forced=False)  # type: ignore[arg-type]
-        if not plans:
-            return
+        far_better = core.log_weight(fusion.state) + spans(core).max()
         for size in tuning.beams:
+            if not plans or plans[0].seconds > allowed.remaining:  # a cold train costs about what the lowest rank does
+                return
             if (state := beamed(core, plans[-1], size, allowed)) is not None:
-                if core.log_weight(state) > core.log_weight(fusion.state):
-                    allowed = limits
                 fusion.keep(state)
+                allowed = limits if core.log_weight(fusion.state) > far_better else shared
 
     def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
         limits, tuning = limits.within(self.seconds), self.tuning

@@ -142,8 +142,9 @@ class Tuning:
     out_of_reach: float = 1000.0  # annealing the tree seldom makes an exact run this many times cheaper
     bounding_share: float = 0.2  # for a best state, the least for the bound and proofs, and the least for the search
     slow_share: float = 0.5  # the most for that bound, which gets more where even its first run takes long
+    planning_slot: float = 1.2e-5  # seconds of that run which cannot be interrupted, for each variable of each table
     bounding_tau: int = 7  # its second run, since up to here a wider one takes hardly longer
-    beam_share: float = 0.8  # of the search's time, the most for beams until one has beaten the passes
+    beam_share: float = 0.5  # of the search's time, for beams that do not far outdo the passes
     beam_variable: float = 3e-4  # seconds that the first beam takes for each variable
     beam_tau: int = 12  # enough for their ranks
     small_links: int = 2000  # on more, a best state starts from a glance
