@@ -145,8 +145,8 @@ class _Reader:
 
     def _table(self, heading: str, body: list[tuple[str, int]]) -> None:
         child, _, rest = re.split(r"(\||$)", heading, maxsplit=1)
-        readings = [*_readings(heading), *([_unquoted(child), *others] for others in _readings(rest))]
-        names = next((one for one in readings if set(one) <= self.states.keys()), readings[0])
+        readings = itertools.chain(_readings(heading), ([_unquoted(child), *others] for others in _readings(rest)))
+        names = next((one for one in readings if set(one) <= self.states.keys()), None) or _likeliest(heading)
         for name in names or [""]:
             if name not in self.states:
                 raise self.error(unknown("variable", name, self.states))
@@ -171,10 +171,12 @@ class _Reader:
             if text[0] == "(" and ")" in text:
                 labels, _, numbers = text[1:].rpartition(")")
                 named = self._rows(labels, parents, given)
-                if len(named) == 1 and named[0] in single:
-                    raise self.error(f"{child!r} has a second row for ({labels.strip()})")
-                single.update(named if len(named) == 1 else ())
-                rows.update(dict.fromkeys(named, (numbers, self._start)))
+                if len(named) == 1:
+                    if named[0] in single:
+                        raise self.error(f"{child!r} has a second row for ({labels.strip()})")
+                    single.add(named[0])
+                for number in named:
+                    rows[number] = numbers, self._start
             elif text[:7].lower() == "default" and others is None:
                 others = self._numbers([(text[7:], self._start)], width, child), self._start
             elif text[:5].lower() == "table" and others is None:  # here alone the child changes slowest
@@ -255,17 +257,23 @@ def _unquoted(text: str) -> str:
     return text[1:-1] if len(text) > 1 and text[0] == text[-1] == '"' else text
 
 
-def _readings(text: str) -> list[list[str]]:
+def _readings(text: str) -> Iterator[list[str]]:
     """The items of a list, in each way of separating them that leaves no two quotations in one."""
-    found = ([item for item in map(str.strip, way.findall(text)) if item] for way in _ITEMS)
-    sound = [items for items in found if not any(item[0] == '"' and item.count('"') > 2 for item in items)]
-    return [list(map(_unquoted, items)) for items in sound] or [[text.strip()]]
+    for way in _ITEMS:
+        items = [item for item in map(str.strip, way.findall(text)) if item]
+        if '"' not in text:
+            yield items
+        elif not any(item[0] == '"' and item.count('"') > 2 for item in items):
+            yield list(map(_unquoted, items))
+
+
+def _likeliest(text: str) -> list[str]:
+    return next(_readings(text), [text.strip()])
 
 
 def _items(text: str, count: int) -> list[str]:
     """In the first way that gives so many, if any does."""
-    readings = _readings(text)
-    return next((items for items in readings if len(items) == count), readings[0])
+    return next((items for items in _readings(text) if len(items) == count), None) or _likeliest(text)
 
 
 def read_model(path: Path, limits: Limits) -> Model:

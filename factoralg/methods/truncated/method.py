@@ -133,8 +133,7 @@ class Truncated:
         if not trains:
             return deleting
         fitting = tuning.usual_ranks * trains[0].seconds + tuning.top_rank_share * trains[-1].seconds
-        # A low rank often leaves the answer unsettled.
-        return fitting + deleting / tuning.harder * (trains[-1].rank < tuning.drawing_rank)
+        return fitting + tuning.unsettled_share * deleting if trains[-1].rank < tuning.drawing_rank else fitting
 
     def bounds(self, model: Model, limits: Limits) -> Bounds:
         run = self.allowance(model, limits)

@@ -121,7 +121,8 @@ class Tuning:
     # Memory and predicted time.
     near_width: int = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
     near_memory: float = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
-    usual_populations: float = 0.3  # the share of the largest population's work that a run spends
+    usual_populations: float = 1.2  # most runs that need a population need all three, which is this times the largest
+    unsettled_share: float = 0.2  # of the runs whose trains have a low rank, those that need the other stages too
     harder: float = 2.0  # zeros, and many states, each slow the passes so much
     usual_ranks: float = 2.2  # the climb takes about this multiple of its first rank
     top_rank_share: float = 0.1  # and reaches its last one in this share of runs
