@@ -62,7 +62,7 @@ def nine():
 
 def minute():
     """the same with seconds=60"""
-    _report(60, 1, with_baseline=False)
+    _report(60, 3, with_baseline=False)
 
 
 def threads():
