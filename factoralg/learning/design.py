@@ -103,7 +103,7 @@ def _states(parts: list[Polynomial | Model]) -> dict[Name, Any]:
         if isinstance(part, Polynomial):
             for name in part.variables:
                 counts.setdefault(name, 2)
-                if part.spins:  # type: ignore[union-attr]
+                if part.spins:
                     labels.setdefault(name, (-1, 1))
     return counts | labels
 

@@ -35,9 +35,10 @@ def narrow_block(graph: Graph, order: Array, tau: int, limits: Limits, noise: Ar
             excess = bits[v] + sum(bits[u] for u in clique) - tau
             if excess > 1e-6:
                 for u in sorted(clique, key=lambda u: (priority[u], u), reverse=True):
-                    if excess > 1e-6:
-                        excess -= bits[u]
-                        del position[u]
+                    excess -= bits[u]
+                    del position[u]
+                    if excess <= 1e-6:
+                        break
             received = [clique]
         for message in received:  # an evicted variable passes on what it was sent
             if rest := {u for u in message if u in position}:

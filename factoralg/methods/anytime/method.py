@@ -231,9 +231,11 @@ class Anytime:
         if tuning.beam_variable * len(core.variables) > allowed.remaining:
             return
         plans = train_plans(core, tuning.beam_tau, core.variables, tuning, allowed, forced=False)  # type: ignore[arg-type]
+        if not plans:
+            return
         far_better = core.log_weight(fusion.state) + spans(core).max()
         for size in tuning.beams:
-            if not plans or plans[0].seconds > allowed.remaining:  # a cold train costs about what the lowest rank does
+            if plans[0].seconds > allowed.remaining:  # a cold train costs about what the lowest rank does
                 return
             if (state := beamed(core, plans[-1], size, allowed)) is not None:
                 fusion.keep(state)

@@ -76,8 +76,8 @@ class Tuning:
     sample_reserve: int = 4  # a pass, a batch, and the same again from the better centre
     few_draws: int = 10  # fewer say nothing
     heavy_tails: float = 2.5  # weighted draws show about this much less noise than they have
-    unmet_regions: float = 1.7  # with hard zeros their error is this much more again, as whole regions go undrawn
     heavy_log_z: float = 1.6  # and their log Z this much less
+    unmet_regions: float = 1.7  # hard zeros multiply their marginals' error by this, as whole regions go undrawn
 
     # Populations. Their work is in nanoseconds for each variable, times 2^τ.
     population_work: float = 2500.0  # of the largest, which is about that of the passes
