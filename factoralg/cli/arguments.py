@@ -15,7 +15,7 @@ import factoralg as fa
 from factoralg.algebra.model import lowered
 from factoralg.cli.terminal import note
 from factoralg.errors import InvalidInput, unknown
-from factoralg.formats.files import uncompressed
+from factoralg.formats.files import READERS, uncompressed
 from factoralg.runtime.threads import load
 
 
@@ -29,13 +29,8 @@ def exported_methods() -> list[str]:
 # Every exported method under its name in lower case, with a hyphen between words.
 METHODS = {re.sub("(?<=[a-z])(?=[A-Z])", "-", name).lower(): name for name in exported_methods()}
 
-File = Annotated[
-    Path,
-    Argument(
-        help="A model: .uai, .LG, .fg, .qubo, .bif, .json, .cnf, .net, .xdsl, .bifxml or .dsl, and .gz or .xz.",
-        metavar="FILE",
-    ),
-]
+File = Annotated[Path, Argument(help=f"A model: .{', .'.join(READERS)}, and .gz or .xz.", metavar="FILE")]
+InputFormat = Annotated[str | None, Option("--input-format", help="The model's format, if its name does not say.")]
 EvidenceFile = Annotated[Path | None, Option("--evidence", help="A UAI evidence file.")]
 Given = Annotated[list[str] | None, Option("--given", help="Evidence as VARIABLE=STATE. Repeat it for more.")]
 Maximize = Annotated[bool, Option("--maximize", help="Read a .qubo file as a value to maximise.")]
@@ -56,9 +51,14 @@ Json = Annotated[bool, Option("--json", help="Print one JSON object.")]
 
 
 def model_in(
-    file: Path, evidence: Path | None, given: list[str] | None, maximize: bool, memory: str | None = None
+    file: Path,
+    format: str | None,
+    evidence: Path | None,
+    given: list[str] | None,
+    maximize: bool,
+    memory: str | None = None,
 ) -> fa.Model:
-    model = fa.read(file, evidence=evidence, maximize=maximize, memory=memory)
+    model = fa.read(file, evidence=evidence, maximize=maximize, format=format, memory=memory)
     plain = uncompressed(file)
     stems = {f"{name}.evid".lower() for name in (plain.name, plain.stem)}
     beside = [path for path in file.parent.glob("*.[eE][vV][iI][dD]*") if uncompressed(path).name.lower() in stems]

@@ -62,6 +62,7 @@ def infer(
     json: arg.Json = False,
     format: Annotated[str, Option("--format", help="table, json, or the UAI competition's MAR or PR.")] = "table",
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
@@ -69,7 +70,10 @@ def infer(
     device: arg.Device = None,
 ) -> None:
     """Marginals and log Z."""
-    output, model = _output(format, json, "mar", "pr"), arg.model_in(file, evidence, given, maximize, memory)
+    output, model = (
+        _output(format, json, "mar", "pr"),
+        arg.model_in(file, input_format, evidence, given, maximize, memory),
+    )
 
     def show(result: Any) -> None:
         if output == "json":
@@ -110,12 +114,13 @@ def cost(
     method: arg.Method = None,
     json: arg.Json = False,
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
 ) -> None:
     """Width, flops, peak memory, time and the costliest steps, without running anything."""
     widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
     unlimited = arg.named_method(method, None) if method and not tau else None
-    model = arg.model_in(file, evidence, given, maximize, memory)
+    model = arg.model_in(file, input_format, evidence, given, maximize, memory)
 
     def plans() -> list[Any]:
         found: list[Any] = []
@@ -171,6 +176,7 @@ def bounds(
     method: arg.Method = None,
     json: arg.Json = False,
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
@@ -178,7 +184,7 @@ def bounds(
     device: arg.Device = None,
 ) -> None:
     """Bounds that hold, on log Z and on probabilities."""
-    model, findings = arg.model_in(file, evidence, given, maximize, memory), dict[Any, Any]()
+    model, findings = arg.model_in(file, input_format, evidence, given, maximize, memory), dict[Any, Any]()
     for name, state in (pair for text in event or () for pair in arg.finding(model, text).items()):
         if findings.setdefault(name, state) != state:
             raise InvalidInput(f"The event gives variable {name!r} two different states.")
@@ -226,6 +232,7 @@ def most_probable(
         str, Option("--format", help="table, json, or the UAI competitions' MAP, MPE or MMAP.")
     ] = "table",
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
@@ -233,7 +240,10 @@ def most_probable(
     device: arg.Device = None,
 ) -> None:
     """The most probable state, and whether it is proven so."""
-    output, model = _output(format, json, "map", "mpe", "mmap"), arg.model_in(file, evidence, given, maximize, memory)
+    output, model = (
+        _output(format, json, "map", "mpe", "mmap"),
+        arg.model_in(file, input_format, evidence, given, maximize, memory),
+    )
     chosen = [arg.variable(model, text) for text in over] if over else None
     if query is not None:
         chosen = [*(chosen or ()), *uai.read_query(query, model, Limits.of(memory))]
@@ -280,6 +290,7 @@ def sample(
     seconds: arg.Seconds = None,
     json: arg.Json = False,
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
     scheduler: arg.Scheduler = None,
@@ -287,7 +298,7 @@ def sample(
     device: arg.Device = None,
 ) -> None:
     """Samples, as CSV. Approximate ones have a last column of log importance weights."""
-    model = arg.model_in(file, evidence, given, maximize, memory)
+    model = arg.model_in(file, input_format, evidence, given, maximize, memory)
 
     def show(draws: Any) -> None:
         rows = np.asarray(draws).tolist()
@@ -320,11 +331,12 @@ def compare(
     table: Annotated[Path | None, Option("--csv", help="Also write the table to this file.")] = None,
     plot: Annotated[Path | None, Option("--plot", help="Also draw error, time and cost into this image file.")] = None,
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
     threads: arg.Threads = None,
 ) -> None:
     """Errors, cost and time of several methods against a reference."""
-    widths, model = arg.widths(tau or ""), arg.model_in(file, evidence, given, maximize, memory)
+    widths, model = arg.widths(tau or ""), arg.model_in(file, input_format, evidence, given, maximize, memory)
     names = method or ["truncated", *["edge-deletion"] * (model.log_potential is not None), "loopy-bp", "gibbs"]
     if ranking is not None and fa.EdgeDeletion not in map(arg.method_class, names):
         raise InvalidInput("--ranking needs --method edge-deletion.")
@@ -356,9 +368,10 @@ def convert(
     evidence: arg.EvidenceFile = None,
     given: arg.Given = None,
     maximize: arg.Maximize = False,
+    input_format: arg.InputFormat = None,
 ) -> None:
     """Write a model in another format."""
-    fa.write(arg.model_in(file, evidence, given, maximize), target)
+    fa.write(arg.model_in(file, input_format, evidence, given, maximize), target)
 
 
 @app.command()

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
 
@@ -15,14 +16,30 @@ from factoralg.algebra.factor import stored
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
-from factoralg.formats import agrum, bif, dimacs, libdai, native, qubo, uai
+from factoralg.formats import dimacs, libdai, native, qubo, uai
+from factoralg.formats.bayesian import bif, genie, hugin, xmlbif
 from factoralg.formats.tokens import OPENERS
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 
 WRITTEN = "uai", "lg", "fg", "qubo", "bif", "json"
-FORMATS = *WRITTEN, "cnf", *agrum.EXTENSIONS
+READERS: dict[str, Callable[[Path, Limits], Model]] = {
+    "uai": partial(uai.read_model, log=False),
+    "lg": partial(uai.read_model, log=True),
+    "fg": libdai.read_model,
+    "qubo": partial(qubo.read_model, maximize=False),
+    "bif": bif.read_model,
+    "json": native.read_model,
+    "cnf": dimacs.read_model,
+    "wcnf": dimacs.read_model,
+    "net": hugin.read_model,
+    "xdsl": genie.read_xdsl,
+    "dsl": genie.read_dsl,
+    "bifxml": xmlbif.read_model,
+    "xmlbif": xmlbif.read_model,
+    "xml": xmlbif.read_model,
+}
 FilePath = str | os.PathLike[str]
 
 
@@ -34,12 +51,12 @@ def _format_of(path: FilePath, given: str | None) -> tuple[Path, str]:
     if not isinstance(path, str | os.PathLike):
         raise InvalidInput(f"Expected the path of a file, not a {type(path).__name__}.")
     if given is not None:
-        require_choice("format", given.lower(), FORMATS)
+        require_choice("format", given.lower(), READERS)
     kind = (given or uncompressed(Path(path)).suffix[1:]).lower()
-    if kind not in FORMATS:
+    if kind not in READERS:
         raise InvalidInput(
-            f"{path}: the name must end in .uai, .LG, .fg, .qubo, .bif, .json, .cnf, .net, .xdsl, .bifxml, .xmlbif or "
-            ".dsl, then perhaps .gz or .xz."
+            f"{path}: the name must end in .{', .'.join(READERS)}, then perhaps .gz or .xz. Or name the format, by "
+            "format= or --input-format."
         )
     return Path(path), kind
 
@@ -68,14 +85,7 @@ def read(
     (path, kind), limits = _format_of(path, format), Limits.of(memory)
     if maximize and kind != "qubo":
         raise InvalidInput(f"{path}: maximize applies only to .qubo files, since other formats hold weights.")
-    if kind == "qubo":
-        model = qubo.read_model(path, limits, maximize=maximize)
-    elif kind in ("uai", "lg"):
-        model = uai.read_model(path, limits, log=kind == "lg")
-    elif kind in agrum.EXTENSIONS:
-        model = agrum.read_model(path, kind, limits)
-    else:
-        model = {"cnf": dimacs, "fg": libdai, "bif": bif, "json": native}[kind].read_model(path, limits)
+    model = qubo.read_model(path, limits, maximize=True) if maximize else READERS[kind](path, limits)
     return (
         uai.read_evidence(Path(evidence), model, limits)
         if isinstance(evidence, str | os.PathLike)
@@ -157,7 +167,7 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
     )
     network = lowered(model).network.extended(unaries)
     values = np.maximum(network.logs, uai.LOG_OF_ZERO) if kind == "lg" else _weights(model, network.logs)
-    if not lowered(model).flat:
+    if not (flat := lowered(model).flat) or flat[1].dtype == object:
         tables = (table for table, _ in map(stored, lowered(model).factors) if table.dtype == object)
         if any(
             to_floats(table).ravel().tolist() != table.ravel().tolist()

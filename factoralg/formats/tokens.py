@@ -9,9 +9,9 @@ import re
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator
-from itertools import islice
+from itertools import islice, repeat, takewhile
 from pathlib import Path
-from typing import IO, Any
+from typing import IO, Any, AnyStr
 
 import numpy as np
 
@@ -28,39 +28,54 @@ _COMMENT = re.compile(r"#.*|(?<=\n)[ \t]*[cC].*")
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".xz": lzma.open}
 
 
-def chunks(path: Path) -> Iterator[str]:
+def error_at(path: Path, line: int, cause: object) -> InvalidInput:
+    return InvalidInput(f"{path}, line {line}: {str(cause).rstrip('.')}.")
+
+
+def chunks(path: Path, encoding: str | None = "utf-8-sig") -> Iterator[Any]:
+    """Of text or, without an encoding, of bytes."""
     try:
-        with OPENERS.get(path.suffix.lower(), open)(path, "rt", encoding="utf-8-sig") as file:
-            yield from islice(iter(lambda: file.read(_CHUNK), ""), MAX_FILE_CHARACTERS // _CHUNK)
+        with OPENERS.get(path.suffix.lower(), open)(path, "rt" if encoding else "rb", encoding=encoding) as file:
+            yield from islice(takewhile(len, map(file.read, repeat(_CHUNK))), MAX_FILE_CHARACTERS // _CHUNK)
             longer = bool(file.read(1))
     except UnicodeDecodeError as error:
         line = error.object[: error.start].count(b"\n") + 1
-        raise InvalidInput(f"{path}, line {line}: this is not UTF-8 text. Save the file as UTF-8.") from None
+        raise error_at(path, line, "this is not UTF-8 text. Save the file as UTF-8") from None
     except (OSError, EOFError, lzma.LZMAError, zlib.error) as error:
         raise InvalidInput(f"{path}: cannot be read: {getattr(error, 'strerror', None) or error}.") from error
     if longer:
         raise InvalidInput(f"{path}: the file is longer than the limit of {MAX_FILE_CHARACTERS:,} characters.")
 
 
-def read_text(path: Path, limits: Limits, separators: str) -> str:
-    """A whole file, in which each of the `separators` stands for an object that will be built."""
-    pieces, entries = [], 0.0
-    for piece in chunks(path):
-        pieces.append(piece)
-        entries += sum(map(piece.count, separators)) + 4 * len(piece) / ENTRY_BYTES
+def _within(path: Path, limits: Limits, pieces: Iterable[AnyStr], separators: AnyStr) -> Iterator[AnyStr]:
+    """Each of the `separators` stands for an object that will be built, and one that is repeated for a larger one."""
+    entries = 0.0
+    for piece in pieces:
+        entries += sum(piece.count(mark) * separators.count(mark) for mark in set(separators))
+        entries += 4 * len(piece) / ENTRY_BYTES
         limits.require_input(entries, what=str(path))
-    return "".join(pieces)
+        yield piece
+
+
+def read_text(path: Path, limits: Limits, separators: str) -> str:
+    return "".join(_within(path, limits, chunks(path), separators))
+
+
+def read_bytes(path: Path, limits: Limits, separators: bytes) -> bytes:
+    return b"".join(_within(path, limits, chunks(path, None), separators))
 
 
 class Tokens:
     """A cursor over a file's tokens, which reads only as far as it is asked to.
 
-    `#` starts a comment anywhere, and `c` at the start of a line.
+    `#` starts a comment anywhere, and `c` at the start of a line. `head` is the first chunk as it was written.
     """
 
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self._limits, self._chunks = path, limits, chunks(path)
         self._words: list[str] = []
+        self.head = ""
+        self.ends_with_line_break = False
         self._text, self._rest, self._line, self._position, self._next_line = "", "\n", 0, 0, 0
 
     def more(self) -> bool:
@@ -71,6 +86,8 @@ class Tokens:
             if not text:
                 return False
             if chunk:  # the last word, or an open comment, may go on in the next chunk
+                self.head = self.head or chunk
+                self.ends_with_line_break = chunk.endswith("\n")
                 last = text[max(text.rfind("\n"), 0) :]
                 comment, word = _COMMENT.search(last), last.rsplit(None, 1)[-1] if last[-1].strip() else ""
                 if len(word) >= _CHUNK and not comment:
@@ -94,7 +111,7 @@ class Tokens:
         return max(1, self._line + int(np.searchsorted(counts, max(self._position, 1))))
 
     def error(self, cause: str) -> InvalidInput:
-        return InvalidInput(f"{self.path}, line {self.line if self._words else 1}: {cause}.")
+        return error_at(self.path, self.line if self._words else 1, cause)
 
     def require(self, entries: float, variables: int = 0) -> None:
         self._limits.require_input(entries, variables, str(self.path))

@@ -10,23 +10,22 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, table_model
-from factoralg.errors import InvalidInput, warn
-from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, chunks, joined
+from factoralg.errors import InvalidInput
+from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, MAX_VARIABLES, Tokens, joined
+from factoralg.formats.uai_dialects import in_standard_order
 from factoralg.network.shape import Name, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 # toulbar2 misreads -inf in a file of logs. No log weight of a model comes near this one.
 LOG_OF_ZERO = -1e308
-# Published networks round their probabilities to two or three digits.
-ROW_TOLERANCE = 0.02
 
 
 def read_model(path: Path, limits: Limits, *, log: bool) -> Model:
     tokens = Tokens(path, limits)
     if (header := tokens.word("the header")).upper() not in ("MARKOV", "BAYES"):
         # A word such as CAUSAL has been taken for a comment.
-        if header.isdecimal() and (first := re.match(r"\s*([cC]\w+)", next(chunks(path)))):
+        if header.isdecimal() and (first := re.match(r"\s*([cC]\w+)", tokens.head)):
             line = first[0].count("\n") + 1
             raise InvalidInput(f"{path}, line {line}: a UAI model starts with MARKOV or BAYES, not {first[1][:40]!r}.")
         raise tokens.error(f"a UAI model starts with MARKOV or BAYES, not {header[:40]!r}")
@@ -55,24 +54,7 @@ def read_model(path: Path, limits: Limits, *, log: bool) -> Model:
     tokens.finish(f"the last of {len(scopes)} tables")
     shape, table = Shape.of(cards, scopes), np.array(values)
     table[table <= LOG_OF_ZERO] = -np.inf
-    if header.upper() == "BAYES":
-        _check_rows(path, shape, np.exp(np.minimum(table, 700)) if log else table)
-    return table_model(shape, table, log)
-
-
-def _check_rows(path: Path, shape: Shape, weights: Array) -> None:
-    def sums_to_one(table: Array, axis: int) -> bool:
-        return bool(np.abs(table.sum(axis=axis) - 1).max() <= ROW_TOLERANCE)
-
-    tables = [(f, shape.table(weights, f)) for f in np.flatnonzero(shape.arities).tolist()]
-    if wrong := [(f, table) for f, table in tables if not sums_to_one(table, -1)]:
-        turned = all(sums_to_one(table.reshape(table.shape[-1], -1), 0) for _, table in wrong)
-        cause = "They would if the child changed slowest, as pgmpy writes it; in this format it changes fastest. "
-        warn(
-            f"{path}: the rows of {len(wrong):,} conditional tables, first table {wrong[0][0]}, do not sum to 1. "
-            f"{cause * turned}The weights are used as they stand.",
-            UserWarning,
-        )
+    return table_model(shape, in_standard_order(tokens, header.upper(), shape, table, log), log)
 
 
 def _samples_in(lines: list[list[str]]) -> int:

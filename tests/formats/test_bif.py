@@ -1,5 +1,4 @@
 import gzip
-import sys
 
 import numpy as np
 import pytest
@@ -78,7 +77,9 @@ def test_rounded_rows_are_normalised_and_wrong_ones_are_named(tmp_path, recwarn)
     )
     assert not recwarn
     with pytest.warns(UserWarning, match="line 22: a row of 'ill' sums to 0.9"):
-        assert read(tmp_path, CLEAN.replace("0.3, 0.7", "0.3, 0.6")).factors[2].weights[0, 1].tolist() == [0.3, 0.6]
+        assert read(tmp_path, CLEAN.replace("0.3, 0.7", "0.3, 0.6")).factors[2].weights[0, 1].tolist() == pytest.approx(
+            [1 / 3, 2 / 3]
+        )
 
 
 @pytest.mark.parametrize(
@@ -95,10 +96,10 @@ def test_rounded_rows_are_normalised_and_wrong_ones_are_named(tmp_path, recwarn)
         ("0.3, 0.7;", "0.3, 0.7", "line 22: .* lacks its ';'"),
         ("| age", "| aeg", "line 18: Unknown variable 'aeg'. Did you mean 'age'"),
         ("[ 3 ]", "[ 4 ]", "line 4: 'age' declares 4 states and lists 3"),
-        ("yes, no", "yes, yes", "line 10: .* twice"),
+        ("yes, no", "yes, yes", "line 9: .* twice"),
         ("variable 7", "variable age", "line 6: .* declared twice"),
         ("( 7 ) {\n  table", "( 7 | ill ) {\n  default", "is its own ancestor"),
-        ("probability ( 7 ) {\n  table 0.125, 0.875;\n}", "", "line 6: the variable '7' has no probability block"),
+        ("probability ( 7 ) {\n  table 0.125, 0.875;\n}", "", "line 6: the variable '7' has no table"),
         ("0.6, 0.4;\n}", "0.6, 0.4;", "the file ends before"),
         ("variable 7", "/* variable 7", "line 6: a comment is never closed"),
         ("discrete [ 3 ]", "continuous", "line 4: expected 'type discrete"),
@@ -210,18 +211,3 @@ def test_a_warning_says_when_pyagrum_cannot_read_the_file(text, is_name, tmp_pat
     except pyagrum.GumException:
         same = False
     assert same != any("pyAgrum cannot" in str(one.message) for one in recwarn)
-
-
-@pytest.mark.parametrize("kind", ["net", "xdsl", "bifxml", "xmlbif", "dsl"])
-def test_other_tools_files_are_read_through_pyagrum(kind, tmp_path, monkeypatch):
-    pyagrum, saved = pytest.importorskip("pyagrum"), tmp_path / f"m.{kind.replace('xmlbif', 'bifxml')}"
-    pyagrum.saveBN(network := pyagrum.fastBN("a{p|q|r}->c{x|y}<-b{u|v}"), str(saved))
-    (path := tmp_path / f"n.{kind.upper()}.gz").write_bytes(gzip.compress(b"\xef\xbb\xbf" + saved.read_bytes()))
-    truth = pyagrum.getPosterior(network, target="a", evs={"c": "y"}).toarray()
-    assert fa.marginals(fa.read(path), evidence={"c": "y"})["a"] == pytest.approx(truth, abs=1e-4)
-    saved.write_bytes(saved.read_bytes()[:-150])
-    with pytest.raises(fa.InvalidInput, match=saved.name):
-        fa.read(saved)
-    monkeypatch.setitem(sys.modules, "pyagrum", None)
-    with pytest.raises(fa.FactorAlgError, match="'pyagrum' extra"):
-        fa.read(path)

@@ -2,6 +2,7 @@
 
 import itertools
 import math
+from fractions import Fraction
 
 import numpy as np
 import pytest
@@ -18,6 +19,9 @@ FORMS = {
     "satlib": "c a comment\nc independent sets\np cnf 7  3 \n 1 -2 0\n2 3 -4 5 6 0\n-1 0\n%\n0\n\n",
     "spanning lines": "p\tcnf 7 3\n1\n-2 0 2 3\nc here too\n-4 5 6 0 -1",
     "repeats": "p cnf 7 4\n1 -2 1 0\n2 3 -4 5 6 0\n-1 0\n7 -7 0\n",
+    "all shown": "c t pmc\nc p show 1 2 3 0\nc p show 4 5 6 7 0\n" + CLEAN,
+    "all independent": CLEAN + "c ind 7 6 5 4 3 2 1 0\nc MUST MULTIPLY BY 2**0\n",
+    "prose": "c weights are all alike\nc---- 1 0\ncreated in 2020\n" + CLEAN,
     "weights of one": "c t wmc\nc p weight 1 1.0 0\nc p weight -1 2/2 0\n" + CLEAN,
 }
 
@@ -32,10 +36,27 @@ def test_every_form_has_the_same_count(text, tmp_path):
     assert fa.partition_function(model := read(tmp_path, text)) == 30 and model.variables == tuple(range(1, 8))
 
 
-def test_weights(tmp_path):
-    weighted = CLEAN + "c p weight 7 0.25 0\nc p weight -7 0.5 0\nc p weight -1 3 0\n"
-    with pytest.warns(UserWarning, match="-1 has a weight, and 1 has none"):
-        assert fa.partition_function(read(tmp_path, weighted)) == 15 * 0.75 * 3
+@pytest.mark.parametrize(
+    ("text", "count"),
+    [
+        (CLEAN + "c p weight 7 0.25 0\nc p weight -7 0.5 0\nc p weight -1 3 0\nc p weight 1 1 0\n", Fraction(135, 4)),
+        ("p cnf 2 1\nc weights 0.3 0.7 0.6 0.4\n1 2 0\n", Fraction(18, 25)),
+        ("p cnf 1 0\nc p weight 1 1/3 0\nc p weight -1 1/7 0\n", Fraction(10, 21)),
+        ("p cnf 1 1\nc p weight 1 9007199254740993 0\nc p weight -1 1 0\n1 0\n", 9007199254740993),
+        ("p cnf 1 0\n%\n0\nc p weight 1 1E-400 0\nc p weight -1 0 0\n", Fraction(1, 10**400)),
+    ],
+)
+def test_weights_are_exact(text, count, tmp_path):
+    model = read(tmp_path, text)
+    assert fa.partition_function(model) == count
+    assert fa.log_partition(model) == pytest.approx(math.log(count.numerator) - math.log(count.denominator))
+    fa.write(model, tmp_path / "f.json")
+    assert fa.partition_function(fa.read(tmp_path / "f.json")) == count
+
+
+def test_a_formula_may_be_named_wcnf(tmp_path):
+    (path := tmp_path / "f.wcnf").write_text(CLEAN)
+    assert fa.partition_function(fa.read(path)) == 30
 
 
 @pytest.mark.parametrize(
@@ -48,6 +69,13 @@ def test_weights(tmp_path):
         (CLEAN.replace("cnf", "wcnf"), "line 1: .* not 'p wcnf"),
         (CLEAN + "w 1 0.5\n", "line 5: .*c p weight"),
         (CLEAN + "c p weight 1 -0.5 0\n", "line 5: .* negative"),
+        (CLEAN + "c p weight -1 0.25 0\n", "line 5: .*Add the line 'c p weight 1 3/4 0'"),
+        (CLEAN + "c p weight 1 1e999999999 0\n", "line 5: the weight"),
+        (CLEAN + "c p distribution 0.2 0.3 0.5\n", "line 5: 'c p distribution.* may change the count"),
+        (CLEAN + "cr 1 2 0\n", "line 5: 'cr 1 2 0' may change the count"),
+        (CLEAN + "c MUST MULTIPLY BY 2**3\n", "line 5: .* may change the count"),
+        (CLEAN + "c weights 0.5 0.5\n", "line 5: .* needs 14 numbers"),
+        (CLEAN + "%\n0\n2 0\n", "line 7: .* follows"),
         ("p cnf 99999999999 0", "limits"),
         ("", "no line 'p cnf"),
     ],

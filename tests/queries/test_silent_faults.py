@@ -97,12 +97,6 @@ def test_a_factor_graphs_factor_nodes_are_not_variables():
     assert again.variables == model.variables and fa.partition_function(again) == 32
 
 
-def test_conditional_tables_are_checked(tmp_path):
-    (tmp_path / "m.uai").write_text("BAYES 2 2 2 2 1 0 2 0 1 2 .3 .7 4 .1 .6 .9 .4")
-    with pytest.warns(UserWarning, match="do not sum to 1.*child changed slowest"):
-        fa.read(tmp_path / "m.uai")
-
-
 def test_toulbar2_reads_our_zeros(tmp_path):
     model, path = fa.Model([F((0,), [0, 1]), F((0, 1), [5, 1, 1, 2])]), tmp_path / "m.LG"
     fa.write(model, path)

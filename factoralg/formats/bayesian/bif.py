@@ -6,26 +6,18 @@ import itertools
 import math
 import re
 from collections.abc import Iterator
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
 
-from factoralg.algebra.bayesian import cycle_in, require_bayesian
-from factoralg.algebra.model import Model, lowered, table_model
+from factoralg.algebra.bayesian import require_bayesian
+from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, unknown, warn
-from factoralg.formats.tokens import MAX_ENTRIES, as_number, number_fault, read_text
-from factoralg.network.runs import owners_of, reduce_runs, starts_of
-from factoralg.network.shape import Shape
+from factoralg.formats.bayesian.nodes import Nodes
+from factoralg.formats.tokens import read_text
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-
-# Rounding to two digits moves a row's sum by this much for each state; no file is taken to be coarser than the most.
-_ROUNDING, _MOST_ROUNDING = 0.005, 0.05
-# A row that is this near to 1 is kept as it was written.
-_FLOAT_NOISE = 1e-14
-_MAX_PARENTS = 59
 
 # A quotation mark within a word, as in 5", opens nothing.
 _OPENING, _INCH = r'(?:(?<![^\s,;|{(=])|(?<=variable)|(?<=property)|(?<=network))"', r'(?<=[^\s,;|{(=])"'
@@ -52,27 +44,19 @@ _AGRUM_LABEL = re.compile(rf"{_AGRUM_NAME.pattern}|-?[0-9]+", re.A)
 _PLAIN = re.compile(r'(?!.*(?://|/\*))[^\s,;|{}()"]+')
 # Most blocks have no comments or quotations, and are split at once.
 _PLAIN_BODY, _PLAIN_ROW = re.compile(r'[^{}"/]*+\}'), re.compile(r"[^\s;][^;]*+")
-_TINY = re.compile(r"[eE]-[0-9]{3}|0{300}")
 
 
 class _Reader:
     """A statement runs up to the next brace or semicolon."""
 
     def __init__(self, path: Path, limits: Limits) -> None:
-        self._path, self._limits, self._text = path, limits, read_text(path, limits, ",;")
-        self._start = self._position = self._entries = 0
-        self.states: dict[str, dict[str, int]] = {}
-        self.places: dict[str, int] = {}
-        self.parents: dict[str, tuple[str, ...]] = {}
-        self.tables: list[Array] = []
-        self.row_places: list[Array] = []
-
-    def where(self, position: int) -> str:
-        line = self._text.count("\n", 0, position) + 1
-        return f"{self._path}, line {line}"
+        self._text = read_text(path, limits, ",;")
+        self._start = self._position = 0
+        self.nodes = Nodes(path, limits, lambda position: self._text.count("\n", 0, position) + 1)
+        self.states = self.nodes.states
 
     def error(self, cause: object, position: int | None = None) -> InvalidInput:
-        return InvalidInput(f"{self.where(self._start if position is None else position)}: {str(cause).rstrip('.')}.")
+        return self.nodes.error(cause, self._start if position is None else position)
 
     def _statement(self, ends: str, what: str, *, skip: bool = True) -> tuple[str, str]:
         """Its text without comments, and the mark that ends it. Where the file may end, `ends` holds a space."""
@@ -111,8 +95,8 @@ class _Reader:
                 waiting.append((rest[1:-1], self._start, self._body()))
             else:
                 raise self.error(f"a block is a network, a variable or a probability, not {heading[:40]!r}")
-        if not self.states and not waiting:
-            raise self.error("the file declares no variable" if self._text.strip() else "the file is empty", 0)
+        if not self._text.strip():
+            raise self.error("the file is empty", 0)
         for heading, self._start, body in waiting:
             self._table(heading, body)
 
@@ -128,18 +112,15 @@ class _Reader:
         return statements
 
     def _variable(self, name: str) -> None:
-        if name in self.states:
-            raise self.error(f"the variable {name!r} is declared twice")
-        self.places[name], what = self._start, f"'type discrete [ N ] {{' for {name!r}"
+        place = self._start
+        what = f"'type discrete [ N ] {{' for {name!r}"
         kind = self._statement("{", what)[0]
         if not (count := re.fullmatch(r"(?i)type\s+discrete\s*\[\s*([0-9]{1,18})\s*\]", kind)):
             raise self.error(f"expected {what}, but found {kind[:40]!r}")
         labels = _items(self._statement("}", f"the states of {name!r} and a '}}'", skip=False)[0], int(count[1]))
         if len(labels) != int(count[1]) or not labels:
             raise self.error(f"{name!r} declares {count[1]} states and lists {len(labels)}")
-        self.states[name] = {label: index for index, label in enumerate(labels)}
-        if len(self.states[name]) < len(labels):
-            raise self.error(f"{name!r} lists one of its states twice")
+        self.nodes.declare(name, labels, place)
         if rest := self._statement("}", f"the '}}' that closes {name!r}")[0]:
             raise self.error(f"expected the '}}' that closes {name!r}, but found {rest[:40]!r}")
 
@@ -147,20 +128,9 @@ class _Reader:
         child, _, rest = re.split(r"(\||$)", heading, maxsplit=1)
         readings = itertools.chain(_readings(heading), ([_unquoted(child), *others] for others in _readings(rest)))
         names = next((one for one in readings if set(one) <= self.states.keys()), None) or _likeliest(heading)
-        for name in names or [""]:
-            if name not in self.states:
-                raise self.error(unknown("variable", name, self.states))
-        (child, *parents), start = names, self._start
-        if child in self.parents or len(set(names)) < len(names):
-            raise self.error(f"{child!r} has a second table" if child in self.parents else "a variable is named twice")
-        self._entries += math.prod(len(self.states[name]) for name in names)
-        if self._entries > MAX_ENTRIES or len(parents) > _MAX_PARENTS:
-            raise self.error(f"{child!r} goes past the limit of {MAX_ENTRIES:,} entries or {_MAX_PARENTS} parents")
-        self._limits.require_input(self._entries, len(self.states), str(self._path))
-        table, places = self._filled(child, parents, body)
-        self.parents[child], self.places[child] = tuple(parents), start
-        self.tables.append(table.ravel())
-        self.row_places.append(places)
+        child, *parents = names or [""]
+        self.nodes.begin_table(child, parents, self._start)
+        self.nodes.end_table(*self._filled(child, parents, body))
 
     def _filled(self, child: str, parents: list[str], body: list[tuple[str, int]]) -> tuple[Array, Array]:
         """The table, and the place in the file of each of its rows."""
@@ -218,38 +188,14 @@ class _Reader:
         return numbers
 
     def _numbers(self, rows: list[tuple[str, int]], width: int, child: str) -> Array:
-        words = [text.replace(",", " ").replace("|", " ").split(None, width) for text, _ in rows]
-        with suppress(ValueError):
-            values = np.array(words, float).reshape(len(rows), width)
-            whole = "".join(text for text, _ in rows)
-            suspect = "_" in whole or (("-" in whole or "0" * 300 in whole) and _TINY.search(whole))
-            if ("-" not in whole or values.min() >= 0) and values.max() < math.inf and not suspect:
-                return values
-        for row, (text, place) in zip(words, rows):
-            for word in row[:width]:
-                if fault := number_fault(word, as_number(word), "weight"):
-                    raise self.error(f"the probability {word[:40]!r} {fault}", place)
-            if len(row) != width:
+        pieces = [(text.replace(",", " ").replace("|", " ").split(None, width), place) for text, place in rows]
+        for (words, place), (text, _) in zip(pieces, rows):
+            if len(words) != width:
+                self.nodes.probabilities([(words[:width], place)])
                 commas = "; a decimal comma must be a point" * bool(re.search(r"\d,\d+\s*,?\s", text))
-                found = "more" if len(row) > width else len(row)
+                found = "more" if len(words) > width else len(words)
                 raise self.error(f"{child!r} needs {width:,} probabilities here, and has {found}{commas}", place)
-        return np.array(words, float)
-
-    def normalised(self) -> Array:
-        """All the tables, end to end."""
-        values, counts = np.concatenate(self.tables), list(map(len, self.row_places))
-        widths = np.repeat([len(self.states[child]) for child in self.parents], counts)
-        with np.errstate(over="ignore"):
-            sums = reduce_runs(np.add, values, starts_of(widths))
-        misses = np.abs(sums - 1)
-        far = misses > np.minimum(_ROUNDING * widths, _MOST_ROUNDING) + _FLOAT_NOISE
-        if far.any():
-            row = far.argmax()
-            child = list(self.parents)[owners_of(starts_of(counts))[row]]
-            more = f", and {far.sum() - 1:,} more rows miss it" if far.sum() > 1 else ""
-            cause = f"a row of {child!r} sums to {sums[row]:.4g}, not 1{more}. Such rows are used as they stand."
-            warn(f"{self.where(np.concatenate(self.row_places)[row])}: {cause}", UserWarning)
-        return values / np.repeat(np.where(far | (misses < _FLOAT_NOISE), 1.0, sums), widths)
+        return self.nodes.probabilities(pieces).reshape(len(rows), width)
 
 
 def _unquoted(text: str) -> str:
@@ -279,15 +225,7 @@ def _items(text: str, count: int) -> list[str]:
 def read_model(path: Path, limits: Limits) -> Model:
     reader = _Reader(path, limits)
     reader.read()
-    for name in reader.states:
-        if name not in reader.parents:
-            raise reader.error(f"the variable {name!r} has no probability block", reader.places[name])
-    if cycle := cycle_in(reader.parents):
-        raise reader.error(f"{cycle[0]!r} is its own ancestor", reader.places[cycle[0]])
-    numbers = {name: number for number, name in enumerate(reader.states)}
-    scopes = ([numbers[name] for name in (*parents, child)] for child, parents in reader.parents.items())
-    shape, labels = Shape.of(list(map(len, reader.states.values())), scopes), reader.states.items()
-    return table_model(shape, reader.normalised(), False, list(numbers), {n: tuple(s) for n, s in labels})
+    return reader.nodes.model()
 
 
 def _spelled(values: tuple[object, ...], what: str) -> list[str]:

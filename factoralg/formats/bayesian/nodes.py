@@ -1,0 +1,147 @@
+"""The variables and tables of a Bayesian network, checked as a reader finds them."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Callable, Sequence
+from contextlib import suppress
+from pathlib import Path
+
+import numpy as np
+
+from factoralg.algebra.bayesian import cycle_in
+from factoralg.algebra.model import Model, table_model
+from factoralg.errors import InvalidInput, unknown, warn
+from factoralg.formats.tokens import MAX_ENTRIES, as_number, error_at, number_fault
+from factoralg.network.runs import owners_of, reduce_runs, spread, starts_of
+from factoralg.network.shape import Shape
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# Rounding to two digits moves a row's sum by this much for each state; no file is taken to be coarser than the most.
+_ROUNDING, _MOST_ROUNDING = 0.005, 0.05
+# A row that is this near to 1 is kept as it was written.
+_FLOAT_NOISE = 1e-14
+_MAX_PARENTS = 59
+_TINY = re.compile(r"[eE]-[0-9]{3}|0{300}")
+
+
+class Nodes:
+    """A place in the file is its line, or else whatever `line_of` turns into one."""
+
+    def __init__(self, path: Path, limits: Limits, line_of: Callable[[int], int] = int) -> None:
+        self._path = path
+        self._limits = limits
+        self._line_of = line_of
+        self.states: dict[str, dict[str, int]] = {}
+        self._parents: dict[str, tuple[str, ...]] = {}
+        self._places: dict[str, int] = {}
+        self._tables: list[Array] = []
+        self._row_places: list[Array] = []
+        self._entries = 0
+
+    def error(self, cause: object, place: int) -> InvalidInput:
+        return error_at(self._path, self._line_of(place), cause)
+
+    def declare(self, name: str, labels: Sequence[str], place: int) -> None:
+        if not name:
+            raise self.error("a variable has no name", place)
+        if name in self.states:
+            raise self.error(f"the variable {name!r} is declared twice", place)
+        if not labels:
+            raise self.error(f"{name!r} has no states", place)
+        self.states[name] = {label: index for index, label in enumerate(labels)}
+        if len(self.states[name]) < len(labels):
+            raise self.error(f"{name!r} lists one of its states twice", place)
+        self._places[name] = place
+
+    def begin_table(self, child: str, parents: Sequence[str], place: int) -> tuple[int, ...]:
+        """The shape of the table, with the child last. `end_table` must follow."""
+        names = [*parents, child]
+        for name in names:
+            if name not in self.states:
+                raise self.error(unknown("variable", name, self.states), place)
+        if child in self._parents:
+            raise self.error(f"{child!r} has a second table", place)
+        if len(set(names)) < len(names):
+            raise self.error("a variable is named twice", place)
+        shape = tuple(len(self.states[name]) for name in names)
+        self._entries += math.prod(shape[-_MAX_PARENTS - 1 :])
+        if self._entries > MAX_ENTRIES or len(parents) > _MAX_PARENTS:
+            raise self.error(
+                f"{child!r} goes past the limit of {MAX_ENTRIES:,} entries or {_MAX_PARENTS} parents", place
+            )
+        self._limits.require_input(self._entries, len(self.states), str(self._path))
+        self._parents[child] = tuple(parents)
+        self._places[child] = place
+        return shape
+
+    def end_table(self, table: Array, row_places: Array | int) -> None:
+        self._tables.append(table.ravel())
+        self._row_places.append(np.broadcast_to(row_places, table.shape[:-1]).ravel())
+
+    def probabilities(self, pieces: Sequence[tuple[Sequence[str], int]]) -> Array:
+        """The numbers that these words stand for, end to end. Each list of words comes with its place."""
+        words = [word for own, _ in pieces for word in own]
+        with suppress(ValueError):
+            values, whole = np.array(words, float), " ".join(words)
+            suspect = "_" in whole or (("-" in whole or "0" * 300 in whole) and _TINY.search(whole))
+            if values.min(initial=0) >= 0 and values.max(initial=0) < math.inf and not suspect:
+                return values
+        for own, place in pieces:
+            for word in own:
+                if fault := number_fault(word, as_number(word), "weight"):
+                    advice = "; separate the numbers by spaces alone" * (word.endswith(",") or word.count(",") > 1)
+                    raise self.error(
+                        f"the probability {word[:40]!r} {fault.replace('; use a .LG file', '')}{advice}", place
+                    )
+        return np.array(words, float)
+
+    def listed_table(self, child: str, shape: tuple[int, ...], text: str, line: int) -> tuple[Array, Array]:
+        """From numbers between spaces, of which the last axis changes fastest; and the line of each row."""
+        pieces = [(own.split(), number) for number, own in enumerate(text.split("\n"), line)]
+        values = self.probabilities(pieces)
+        if len(values) != math.prod(shape):
+            raise self.error(f"{child!r} needs {math.prod(shape):,} probabilities here, and has {len(values):,}", line)
+        lines = np.repeat([number for _, number in pieces], [len(words) for words, _ in pieces])
+        return values.reshape(shape), lines[:: shape[-1]].reshape(shape[:-1])
+
+    def model(self) -> Model:
+        if not self.states:
+            raise error_at(self._path, 1, "the file declares no variable")
+        for name in self.states:
+            if name not in self._parents:
+                raise self.error(f"the variable {name!r} has no table of probabilities", self._places[name])
+        if cycle := cycle_in(self._parents):
+            raise self.error(f"{cycle[0]!r} is its own ancestor", self._places[cycle[0]])
+        numbers = {name: number for number, name in enumerate(self.states)}
+        scopes = ([numbers[name] for name in (*parents, child)] for child, parents in self._parents.items())
+        shape = Shape.of(list(map(len, self.states.values())), scopes)
+        labels = {name: tuple(states) for name, states in self.states.items()}
+        return table_model(shape, self._normalised(), False, list(numbers), labels)
+
+    def _normalised(self) -> Array:
+        """All the tables, end to end. A row of zeros stays."""
+        values = np.concatenate(self._tables)
+        counts = list(map(len, self._row_places))
+        widths = np.repeat([len(self.states[child]) for child in self._parents], counts)
+        rows = starts_of(widths)
+        # Dividing by a power of two changes no digit, and keeps the sum of huge numbers finite.
+        powers = np.maximum(np.frexp(reduce_runs(np.maximum, values, rows))[1] - 1, 0)
+        values = np.ldexp(values, -spread(powers, rows))
+        sums = reduce_runs(np.add, values, rows)
+        misses = np.where(powers > 0, np.inf, np.abs(sums - 1))
+        far = misses > np.minimum(_ROUNDING * widths, _MOST_ROUNDING) + _FLOAT_NOISE
+        if far.any():
+            row = far.argmax()
+            child = list(self._parents)[owners_of(starts_of(counts))[row]]
+            total = float(sums[row]) * 2.0 ** int(powers[row])
+            line = self._line_of(np.concatenate(self._row_places)[row])
+            more = f", and {far.sum() - 1:,} more rows miss it" if far.sum() > 1 else ""
+            warn(
+                f"{self._path}, line {line}: a row of {child!r} sums to {total:.4g}, not 1{more}. Such rows are "
+                "normalised, but for rows of zeros, which rule out their parents' states.",
+                UserWarning,
+            )
+        return values / spread(np.where((misses < _FLOAT_NOISE) | (sums == 0), 1.0, sums), rows)

@@ -1,0 +1,111 @@
+"""pgmpy and pyAgrum write UAI tables in other orders than the format's. Their files are known by their layout."""
+
+import re
+from collections.abc import Callable
+
+import numpy as np
+
+from factoralg.errors import InvalidInput, warn
+from factoralg.formats.tokens import Tokens
+from factoralg.network.shape import Shape
+from factoralg.runtime.jit import Array
+
+# Published networks round their probabilities to two or three digits.
+_ROW_TOLERANCE = 0.02
+# Of two readings, one whose rows miss 1 by so many times as much, and by more than floats do, is not what was meant.
+_WORSE, _FLOAT_NOISE = 10, 1e-9
+
+_COUNTS = r"BAYES\n\d+\n([\d ]+)\n\d+\n"
+# The head of a file may stop anywhere in a line.
+_PGMPY = re.compile(rf"{_COUNTS}(?:\d+(?: \d+)+\n)*+(?:\n(?:\d+\n\d[\d.e+ -]*+\n)*+)?(?:\d+\n)?[\d.e+ -]*+\s*")
+_NAMED_SCOPE = re.compile(r"\d+(?:\s+\d+)+(\s*#\s*)(.+)")
+
+
+def in_standard_order(tokens: Tokens, header: str, shape: Shape, values: Array, log: bool) -> Array:
+    """The tables of a file that has been read, with the last variable of each scope changing fastest."""
+    if header == "MARKOV":
+        if re.match(r"MARKOV\n\d+ # nbr Nodes\n", tokens.head) and shape.arities.max(initial=0) > 1:
+            raise InvalidInput(
+                f"{tokens.path}: pyAgrum wrote this file, and its scopes do not say the order of its tables' axes. "
+                "Use fa.from_pyagrum on the field itself."
+            )
+        return values
+    if _is_pyagrums(tokens, shape):
+        values = _reordered(shape, values, lambda arity: [*reversed(range(arity - 1)), arity - 1])
+    misses = _misses(shape, values, log)
+    is_pgmpys = _has_pgmpys_layout(tokens.head)
+    if is_pgmpys or misses.max(initial=0) > _ROW_TOLERANCE:
+        turned = _reordered(shape, values, lambda arity: [*reversed(range(arity))])
+        if _is_turned(tokens, is_pgmpys, shape, (values, turned), log):
+            return turned
+    if len(wrong := np.flatnonzero(misses > _ROW_TOLERANCE)):
+        warn(
+            f"{tokens.path}: the rows of {len(wrong):,} conditional tables, first table {wrong[0]}, do not sum to 1. "
+            "The weights are used as they stand.",
+            UserWarning,
+        )
+    return values
+
+
+def _reordered(shape: Shape, values: Array, slowest_first: Callable[[int], list[int]]) -> Array:
+    """From tables whose axes were written in the order that `slowest_first` gives for their number."""
+    ordered = values.copy()
+    for f in np.flatnonzero(shape.arities > 1).tolist():
+        table = shape.table(ordered, f)
+        written = table.transpose(slowest_first(table.ndim))
+        written[...] = shape.table(values, f).reshape(written.shape)
+    return ordered
+
+
+def _misses(shape: Shape, values: Array, log: bool) -> Array:
+    """For each table, the furthest that a row's sum is from 1."""
+    weights = np.exp(np.minimum(values, 700)) if log else np.minimum(values, 1e300)
+    return np.array(
+        [
+            np.abs(shape.table(weights, f).sum(axis=-1) - 1).max() if arity else 0.0
+            for f, arity in enumerate(shape.arities)
+        ]
+    )
+
+
+def _is_pyagrums(tokens: Tokens, shape: Shape) -> bool:
+    """It ends each scope's line with three spaces and `# name`. The numbers cannot show its reversed parents."""
+    lines = [line for line in map(str.strip, tokens.head.split("\n")[:-1]) if line and line[0] not in "#cC"]
+    scopes = list(map(_NAMED_SCOPE.fullmatch, lines[4 : 4 + shape.count]))
+    named = [found for found in scopes if found]
+    if not named or len(named) < len(scopes) or shape.arities.max() < 3:
+        return False
+    if all(found[1] == "   # " for found in named):
+        return True
+    if all(re.fullmatch(r"[\w.-]+", found[2]) for found in named):
+        raise InvalidInput(
+            f"{tokens.path}: each scope ends in '# name', as in the files of pyAgrum, which reverses the parents. If "
+            "pyAgrum wrote it, save it again as .bif or .net. If not, delete those comments."
+        )
+    return False
+
+
+def _has_pgmpys_layout(head: str) -> bool:
+    """It sorts the variables by their numbers of states as text, and gives each table one line."""
+    found = _PGMPY.fullmatch(head)
+    return found is not None and found[1].split() == sorted(found[1].split())
+
+
+def _is_turned(tokens: Tokens, is_pgmpys: bool, shape: Shape, readings: tuple[Array, Array], log: bool) -> bool:
+    """Whether the second reading is meant, in which the first variable changes fastest. It refuses if unsure."""
+    conditional = shape.arities > 1
+    standard, turned = (_misses(shape, values, log)[conditional].max(initial=0) for values in readings)
+    if turned > min(_ROW_TOLERANCE, _WORSE * standard + _FLOAT_NOISE) or np.array_equal(*readings):
+        return False
+    if standard > _WORSE * turned + _FLOAT_NOISE and is_pgmpys:
+        return True
+    if standard > _ROW_TOLERANCE:
+        cause = "its rows sum to 1 only if the child changes slowest, as pgmpy writes it"
+    elif not tokens.ends_with_line_break:  # no file of pgmpy's does
+        cause = "it is laid out like pgmpy's files, whose child changes slowest, and its rows sum to 1 either way"
+    else:
+        return False
+    raise InvalidInput(
+        f"{tokens.path}: {cause}; in this format the child changes fastest. Save the network as .bif or, to use the "
+        "weights as they stand, change BAYES to MARKOV."
+    )
