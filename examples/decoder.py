@@ -1,6 +1,6 @@
 """An exact decoder for stim's error models: the likelier value of the logical bit, given the detectors. Needs stim."""
 
-from collections import defaultdict
+from collections import Counter
 
 import numpy as np
 import pandas as pd
@@ -18,12 +18,15 @@ def surface_code(rounds: int, noise: float) -> stim.Circuit:
 
 def factors_of(errors: stim.DetectorErrorModel) -> list:
     """A variable for each fault. A detector, such as D3, or the logical bit L0 is the parity of those that flip it."""
-    priors, flippers = [], defaultdict(list)
+    targets = [f"D{k}" for k in range(errors.num_detectors)] + [f"L{k}" for k in range(errors.num_observables)]
+    priors, flippers = [], {target: [] for target in targets}
     for fault in (line for line in errors.flattened() if line.type == "error"):
         [chance], name = fault.args_copy(), f"fault {len(priors)}"
         priors.append(fa.Factor([name], [1 - chance, chance]))
-        for target in fault.targets_copy():
-            flippers[str(target)].append(name)
+        # A ^ only separates the parts of a fault, and two parts that flip one target cancel.
+        flips = Counter(str(target) for target in fault.targets_copy() if not target.is_separator())
+        for target in (target for target, count in flips.items() if count % 2):
+            flippers[target].append(name)
     return priors + [fa.Parity([*faults, target]) for target, faults in flippers.items()]
 
 

@@ -10,6 +10,9 @@ from numbers import Integral, Real
 
 from factoralg.text import message
 
+# Comparing a name with more would hold up the error.
+_MOST_SUGGESTED = 20_000
+
 
 class FactorAlgError(Exception):
     """The base of every error in this package."""
@@ -66,13 +69,18 @@ def warn(text: str, kind: type[Warning]) -> None:
     )
 
 
+def nearest(name: object, known: Iterable[object]) -> str:
+    """A sentence, with a space before it, that suggests the nearest of the known names; or nothing."""
+    spelled = {str(option).lower(): option for option in islice(known, _MOST_SUGGESTED)}
+    close = difflib.get_close_matches(str(name).lower(), spelled, n=1, cutoff=0.5)
+    return f" Did you mean {spelled[close[0]]!r}?" if close else ""
+
+
 def unknown(what: str, name: object, known: Iterable[object], where: str = "") -> UnknownName:
     """The error for a name that is not among `known`, with the nearest one suggested."""
-    spelled = {str(option).lower(): option for option in islice(known, 20_000)}
-    nearest = difflib.get_close_matches(str(name).lower(), spelled, n=1, cutoff=0.5)
-    hint = f" Did you mean {spelled[nearest[0]]!r}?" if nearest else ""
-    listed = ", ".join(repr(option) for option in islice(spelled.values(), 8)) + (", ..." if len(spelled) > 8 else "")
-    return UnknownName(f"Unknown {what} {name!r}{where}.{hint} The choices are: {listed or 'none'}.")
+    options = list(islice(known, _MOST_SUGGESTED))
+    listed = ", ".join(repr(option) for option in options[:8]) + (", ..." if len(options) > 8 else "")
+    return UnknownName(f"Unknown {what} {name!r}{where}.{nearest(name, options)} The choices are: {listed or 'none'}.")
 
 
 def require_choice(what: str, value: object, choices: Iterable[object]) -> None:

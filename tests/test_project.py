@@ -6,6 +6,7 @@ import inspect
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import subprocess
@@ -13,6 +14,7 @@ import sys
 import tomllib
 from pathlib import Path
 
+import numpy as np
 import pytest
 from surface import surface
 
@@ -118,6 +120,13 @@ def test_an_example_that_corrects_errors_corrects_many(name):
     output = python(ROOT / f"examples/{name}.py")
     before, after = re.search(r"(\d+) before, (\d+) after", output).groups()
     assert int(after) < int(before) * (0.5 if name == "denoise" else 0.6)
+
+
+def test_the_decoder_takes_untouched_detectors_and_decomposed_faults():
+    stim, example = pytest.importorskip("stim"), runpy.run_path(str(ROOT / "examples/decoder.py"))
+    errors = stim.DetectorErrorModel("error(0.1) D0 D1 ^ D1 L0\nerror(0.2) D1\ndetector D2")
+    engine = fa.compile(fa.Model(example["factors_of"](errors)))
+    assert example["decoded"](engine, np.array([[1, 0, 0], [0, 1, 0]])).tolist() == [True, False]
 
 
 def test_the_specific_heat_example_meets_the_closed_form(tmp_path):

@@ -13,6 +13,7 @@ from factoralg.algebra.data.labels import labelled_table, order_of
 from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
 from factoralg.algebra.names import name_of, names_of
 from factoralg.algebra.scalars import Scalar, divide, exact_logs, is_scalar, table_of, to_floats
+from factoralg.algebra.switches import Switch, agreeing_labels
 from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
 from factoralg.network.runs import log_sum
 from factoralg.network.shape import Name
@@ -35,7 +36,7 @@ def read_states(states: States | None) -> dict[Name, tuple[Any, ...]]:
         listed = tuple(range(given)) if isinstance(given, int | np.integer) else given
         if isinstance(listed, str | set | frozenset) or not isinstance(listed, Iterable) or not len(listed):
             raise InvalidInput(f"The states of {key!r} must be a count or a sequence of labels, not {given!r}.")
-        labels[name_of(key)] = names_of(listed, f"list of states of {key!r}")
+        labels[name_of(key)] = given if isinstance(given, Switch) else names_of(listed, f"list of states of {key!r}")
     return labels
 
 
@@ -166,7 +167,7 @@ class Factor:
         counts, labels = dict(zip(self._scope, self.shape)), dict(self._labels)
         other = other._in_order(dict(labels))
         agreeing(counts, zip(other._scope, other.shape), "numbers of states")
-        agreeing(labels, other._labels.items(), "lists of states")
+        agreeing_labels(labels, other._labels.items())
         scope = tuple(counts)
         if (entries := math.prod(counts.values())) > 1e6:
             Limits.whole().require(24.0 * min(entries, 1e300), "The product of the factors")
@@ -248,3 +249,8 @@ class Factor:
 def stored(factor: Factor) -> tuple[Array, bool]:
     """The table as it was given, and whether it holds logs."""
     return factor._table, factor._is_log
+
+
+def relabelled(factor: Factor, labels: Mapping[Name, Any]) -> Factor:
+    """With a model's own copies of the labels that it has."""
+    return factor._of(factor._scope, factor._table, factor._is_log, {name: labels[name] for name in factor._labels})

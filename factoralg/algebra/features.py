@@ -8,17 +8,15 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.model import Model, lowered, with_scopes
-from factoralg.algebra.rules.definitions import as_polynomial, values_of
+from factoralg.algebra.rules.definitions import as_polynomial
+from factoralg.algebra.switches import values_of
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 
 def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
-    """A table of values for each term, over the model's numbering of variables and states.
-
-    States labelled by numbers must be the polynomial's own. Any other pair of labels counts as first and second.
-    """
+    """A table of values for each term, over the model's numbering of variables and states."""
     polynomial = as_polynomial(feature)
     alone = Model.from_log_potential(polynomial)
     lowered(alone).require_fit(limits)

@@ -16,6 +16,7 @@ from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
 from factoralg.algebra.rules.accumulator import Accumulator
 from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
+from factoralg.algebra.switches import on_state
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.network.core import Core, reduce
 from factoralg.network.relevance import conditional_slots
@@ -92,7 +93,7 @@ class Lowered:
                 if self.cards[i] != 2:
                     kind, name = type(rule).__name__, self.variables[i]
                     raise InvalidInput(f"{kind} takes only binary variables, but {name!r} has {self.cards[i]} states.")
-            found.append(rule._accumulator(positions, list(map(self.labels_at, positions))))
+            found.append(rule.accumulator(positions, self.labels_of(rule.scope)))
         return found
 
     @property
@@ -147,7 +148,7 @@ class Lowered:
         spins = bool(self.variables) and all(
             set(labels) == {-1, 1} for labels in map(self.labels_at, range(len(self.cards)))
         )
-        flipped = self.reversed(spins) if by_label else {}
+        flipped = self.on_first if by_label else set()
         parts = (
             Polynomial.from_table(
                 f.scope, np.flip(table, tuple(i for i, n in enumerate(f.scope) if n in flipped)), spins=spins
@@ -156,9 +157,10 @@ class Lowered:
         )
         return sum(parts, Polynomial(spins=spins, variables=self.variables))
 
-    def reversed(self, spins: bool) -> set[Name]:
-        """The variables whose states are a polynomial's two values in falling order."""
-        return {name for name, labels in self.labels.items() if labels == (1, -1 if spins else 0)}
+    @_shared
+    def on_first(self) -> set[Name]:
+        """The variables whose first state is on."""
+        return {name for name, labels in self.labels.items() if on_state(labels) == 0}
 
     def log_weights(self, states: Array) -> Array:
         if self.ruled is not None:
@@ -181,6 +183,9 @@ class Lowered:
 
     def labels_at(self, position: int) -> Sequence[Any]:
         return self.labels.get(self.variables[position]) or range(self.cards[position])
+
+    def labels_of(self, names: Iterable[Name]) -> list[Sequence[Any]]:
+        return [self.labels_at(self.position(name)) for name in names]
 
     @_shared
     def all_labels(self) -> list[Sequence[Any]]:

@@ -12,14 +12,15 @@ import numpy as np
 
 from factoralg.algebra.bayesian import nodes_of
 from factoralg.algebra.evidence import Evidence, as_finding, state_index, state_weights
-from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_states
+from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_states, relabelled
 from factoralg.algebra.lowering import Lowered, Ruled, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.rules.definitions import AtLeast, Rule
+from factoralg.algebra.rules.definitions import AtLeast, Gate, NoisyOr, Rule
 from factoralg.algebra.scalars import Scalar, scalar
+from factoralg.algebra.switches import Switch, agreeing_labels
 from factoralg.algebra.term_arrays import pairwise_tables
-from factoralg.errors import InvalidInput
+from factoralg.errors import InvalidInput, nearest, warn
 from factoralg.network.relevance import needed
 from factoralg.network.runs import ranges
 from factoralg.network.shape import Name, Network, Shape
@@ -32,7 +33,8 @@ from factoralg.text import BriefDict
 class Model:
     """p(x) ∝ the product of factors and rules, immutable. See also `from_energy` and `from_log_potential`.
 
-    `states=` gives labels, or a count, by variable. `variables=` sets the order and adds free variables.
+    `states=` gives labels, or a count, by variable. `variables=` sets the order and adds free variables. `on=` names
+    the state that rules and polynomials count, for labels that do not show it as 0 and 1, or no and yes, do.
 
     Examples:
         >>> import factoralg as fa
@@ -48,6 +50,7 @@ class Model:
         *,
         states: States | None = None,
         variables: Iterable[Name] | None = None,
+        on: Mapping[Name, Any] | None = None,
     ) -> None:
         if isinstance(factors, Polynomial):
             raise InvalidInput("Say which sign the polynomial has: use Model.from_energy or Model.from_log_potential.")
@@ -61,18 +64,17 @@ class Model:
         for factor in tables:
             agreeing(counts, zip(factor.scope, factor.shape), "numbers of states")
             if factor._labels:
-                agreeing(
-                    labels,
-                    (pair for pair in factor._labels.items() if not isinstance(pair[1], Indexed)),
-                    "lists of states",
-                )
+                agreeing_labels(labels, (pair for pair in factor._labels.items() if not isinstance(pair[1], Indexed)))
         tables = [factor._in_order(labels) if factor._labels else factor for factor in tables]
         agreeing(counts, ((name, len(given)) for name, given in labels.items()), "numbers of states")
         rules = {place: part for place, part in enumerate(listed) if isinstance(part, Rule)}
+        variables = None if variables is None else names_of(variables, "list of variables")
         names = _arranged([*(name for part in listed for name in part.scope), *counts] if rules else counts, variables)
         cards = np.array([counts.get(name, 2) for name in names], np.int64)
-        plain = Lowered(names, cards, labels, listed=tuple(tables))
-        self.__dict__["_lowered"] = lowered(with_rules(model_of(plain), list(rules.values()), list(rules)))
+        plain = with_on(model_of(Lowered(names, cards, labels, listed=tuple(tables))), on)
+        self.__dict__["_lowered"] = lowered(with_rules(plain, list(rules.values()), list(rules)))
+        if rules:
+            _warn_of_strays(listed, [*counts, *(variables or ())])
 
     @classmethod
     def from_energy(cls, energy: Polynomial, beta: Scalar = 1, *, variables: Iterable[Name] | None = None) -> Model:
@@ -127,8 +129,17 @@ class Model:
         """The labels of each variable's states, in the order of the tables' axes."""
         Limits.whole().require_input(float(self._lowered.cards.sum()))
         return MappingProxyType(
-            BriefDict((name, tuple(self._lowered.labels_at(i))) for i, name in enumerate(self.variables))
+            BriefDict(
+                (name, own if isinstance(own, Switch) else tuple(own))
+                for name, own in zip(self.variables, self._lowered.all_labels)
+            )
         )
+
+    @property
+    def on(self) -> Mapping[Name, Any]:
+        """The states that `on=` has named."""
+        labels = self._lowered.labels.items()
+        return MappingProxyType(BriefDict((name, own[own.on]) for name, own in labels if isinstance(own, Switch)))
 
     @property
     def evidence(self) -> Mapping[Name, Any]:
@@ -146,8 +157,7 @@ class Model:
     def log_potential(self) -> Polynomial | None:
         """The polynomial log weight, without the evidence; None if a variable is not binary or a weight is zero.
 
-        States labelled 0 and 1, or all -1 and +1, are its values in whichever order they are listed. Any other pair of
-        labels stands for 0 and 1 in order.
+        A variable is 1 in the state that is on, or else in its second. They are spins if all are labelled -1 and +1.
         """
         return self._lowered.potential(by_label=True)
 
@@ -197,6 +207,11 @@ class Model:
 
     def log_weight(self, state: Mapping[Name, Any]) -> float:
         """The unnormalised log probability of a full state, given as labels by name."""
+        if not hasattr(state, "items"):
+            raise InvalidInput(
+                f"A state is a mapping from variables to labels, not a {type(state).__name__}. For a row of labels, "
+                "pass dict(zip(model.variables, row))."
+            )
         indices = np.full(len(self.variables), -1)
         for key, label in state.items():
             i = self._lowered.position(key)
@@ -254,6 +269,31 @@ def network_model(
 
 def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Model:
     return model_of(lowered(model).with_findings(findings))
+
+
+def with_on(model: Model, on: Mapping[Name, Any] | None) -> Model:
+    """With these states named as on. The rules that it has already keep their meaning."""
+    if on is None:
+        return model
+    if not hasattr(on, "items"):
+        raise InvalidInput(f"on= is a mapping from variables to the states that are on, not {on!r}.")
+    old, labels = lowered(model), dict(lowered(model).labels)
+    for key, label in on.items():
+        i = old.position(key)
+        labels[old.variables[i]] = switch = Switch.of(old.variables[i], old.labels_at(i), label)
+        if old.plain.polynomial is not None and switch.on != 1:
+            raise InvalidInput(f"The model is a polynomial, in which {old.variables[i]!r} is on when it is 1.")
+    if old.plain.polynomial is not None:
+        return model
+    plain = replace(old.plain, labels=labels, parent=None)
+    if plain.listed is not None:  # a factor that has labels must not keep an earlier choice
+        plain = replace(plain, listed=tuple(relabelled(factor, labels) for factor in plain.listed))
+    if old.ruled is None:
+        return model_of(plain)
+    rules = [
+        rule.counting(rule.on_states(old.labels_of(rule.scope)), plain.labels_of(rule.scope)) for rule in old.rules
+    ]
+    return with_rules(model_of(plain), rules, old.ruled.places)
 
 
 def with_rules(model: Model, rules: Sequence[Rule], places: Sequence[int] | None = None) -> Model:
@@ -317,6 +357,23 @@ def require_model(model: Any) -> Model:
         hint = " Use fa.Model.from_energy or from_log_potential." if isinstance(model, Polynomial) else ""
         raise InvalidInput(f"Expected a Model, not a {type(model).__name__}.{hint}")
     return model
+
+
+def _warn_of_strays(parts: Sequence[Factor | Rule], declared: Iterable[Name]) -> None:
+    """In a network whose other inputs have tables, an input that nothing else describes is likely to be misspelt."""
+    nodes = [part for part in parts if isinstance(part, Gate | NoisyOr)]
+    inputs = dict.fromkeys(name for node in nodes for name in node.scope[:-1])
+    known = dict.fromkeys([*declared, *(node.scope[-1] for node in nodes)])
+    known |= dict.fromkeys(name for part in parts if not isinstance(part, Gate | NoisyOr) for name in part.scope)
+    strays = [name for name in inputs if name not in known]
+    tabled = sum(isinstance(part, Factor) for part in parts)
+    if 0 < len(strays) <= tabled:
+        more = f" and {len(strays) - 1:,} more" * (len(strays) > 1)
+        warn(
+            f"No table or rule gives the input {strays[0]!r}{more} a distribution, so it is on half of the time."
+            f"{nearest(strays[0], known)} If that is meant, list it in states= or variables=.",
+            UserWarning,
+        )
 
 
 def _arranged(used: Iterable[Name], variables: Iterable[Name] | None) -> tuple[Name, ...]:

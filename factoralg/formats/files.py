@@ -4,22 +4,23 @@ from __future__ import annotations
 
 import os
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import stored
-from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.model import Model, lowered, require_model, with_on
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput, LossyFormatWarning, require_choice, warn
 from factoralg.formats import dimacs, libdai, native, qubo, uai
 from factoralg.formats.bayesian import bif, genie, hugin, xmlbif
 from factoralg.formats.tokens import OPENERS
-from factoralg.network.shape import Network, Shape
+from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
 
@@ -65,11 +66,12 @@ def read(
     path: FilePath,
     *,
     evidence: FilePath | Evidence | None = None,
+    on: Mapping[Name, Any] | None = None,
     maximize: bool = False,
     format: str | None = None,
     memory: Memory = None,
 ) -> Model:
-    """A model from a file. `evidence` is a UAI evidence file or a mapping.
+    """A model from a file. `evidence` is a UAI evidence file or a mapping. `on` is as for `Model`.
 
     A .qubo file is an energy, unless `maximize` makes it a log potential. `format` overrides the file's extension.
     A model that would not fit in `memory` is refused before it is built.
@@ -86,6 +88,7 @@ def read(
     if maximize and kind != "qubo":
         raise InvalidInput(f"{path}: maximize applies only to .qubo files, since other formats hold weights.")
     model = qubo.read_model(path, limits, maximize=True) if maximize else READERS[kind](path, limits)
+    model = with_on(model, on)
     return (
         uai.read_evidence(Path(evidence), model, limits)
         if isinstance(evidence, str | os.PathLike)
@@ -109,6 +112,8 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
     if kind not in WRITTEN:
         raise InvalidInput(f"{path}: a .{kind} file can only be read. Write .uai, .LG, .fg, .qubo, .bif or .json.")
     lost = ["the rules (they become tables)"] if lowered(model).rules and kind != "json" else []
+    if model.on and kind != "json":
+        lost.append("which states are on")
     if kind == "json":
         lines: Iterable[str] = [native.model_text(model)]
     else:

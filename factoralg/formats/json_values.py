@@ -1,5 +1,6 @@
 """Names and exact numbers as JSON values. A symbolic number is stored as a tree, so no text is ever evaluated."""
 
+import datetime
 import math
 from fractions import Fraction
 from typing import Any
@@ -11,6 +12,7 @@ from factoralg.runtime.threads import load
 
 _FUNCTIONS = "Add", "Mul", "Pow", "exp", "log", "sin", "cos", "tan", "sinh", "cosh", "tanh", "atanh", "Abs"
 _CONSTANTS = {"Pi": "pi", "Exp1": "E"}
+_TIMES: dict[str, Any] = {"date": datetime.date, "time": datetime.time, "datetime": datetime.datetime}
 # Limits on a symbolic number: its nesting, the terms of a product once expanded, and the bits of a power.
 MAX_DEPTH, MAX_TERMS, MAX_BITS = 50, 1000, 1 << 14
 
@@ -22,16 +24,45 @@ def name_to_json(name: Name) -> Any:
         return {"set": [name_to_json(part) for part in sorted(name, key=repr)]}
     if type(name) is Fraction:
         return number_to_json(name)
+    if type(name).__name__ == "Interval" and hasattr(name, "closed_left"):  # as pandas.cut labels its bins
+        return {"interval": [name_to_json(name.left), name_to_json(name.right), name.closed]}
+    if isinstance(name, datetime.date | datetime.time) and name == name:  # pandas' NaT is not itself
+        kind = next(kind for kind, own in reversed(_TIMES.items()) if isinstance(name, own))
+        return {"timestamp" if hasattr(name, "to_pydatetime") else kind: name.isoformat()}
     plain = name.item() if hasattr(name, "item") else name
     if plain is None or type(plain) in (str, int, bool) or (type(plain) is float and math.isfinite(plain)):
         return plain
-    raise InvalidInput(f"A .json file cannot keep the name {name!r}. Names are text, numbers, or tuples of them.")
+    if type(plain) is float and math.isinf(plain):
+        return {"infinity": int(math.copysign(1, plain))}
+    raise InvalidInput(
+        f"A .json file cannot keep the name or label {name!r}. It keeps text, numbers, dates, times, pandas' "
+        "intervals, and tuples and frozen sets of them."
+    )
 
 
 def name_from_json(value: Any) -> Name:
+    match value:
+        case list():
+            return tuple(map(name_from_json, value))
+        case {"set": parts}:
+            return frozenset(map(name_from_json, parts))
+        case {"infinity": 1 | -1 as sign}:
+            return sign * math.inf
+        case {"interval": [left, right, closed]}:
+            return load("pandas").Interval(name_from_json(left), name_from_json(right), closed)
+        case {"timestamp": str(text)}:
+            return load("pandas").Timestamp(text)
+        case dict():
+            kind = next((kind for kind in _TIMES if kind in value), None)
+            return number_from_json(value) if kind is None else _TIMES[kind].fromisoformat(value[kind])
+    return value
+
+
+def is_tagged(value: Any) -> bool:
+    """Whether names in JSON include one of the kinds that the first two versions of the format lack."""
     if isinstance(value, dict):
-        return frozenset(map(name_from_json, value["set"])) if "set" in value else number_from_json(value)
-    return tuple(map(name_from_json, value)) if isinstance(value, list) else value
+        return is_tagged(value["set"]) if "set" in value else "fraction" not in value
+    return isinstance(value, list) and any(map(is_tagged, value))
 
 
 def number_to_json(value: Scalar) -> Any:

@@ -51,8 +51,10 @@ def to_dimod(model: Model) -> Any:
         "SPIN" if potential.spins else "BINARY",
         {(name,): terms.get((name,), 0.0) for name in model.variables},
     )
-    if any(set(labels) != {-1 if potential.spins else 0, 1} for labels in model.states.values()):
-        warn("dimod cannot keep the states' labels: the first state is 0.", LossyFormatWarning)
+    if model.on or any(set(labels) != {-1 if potential.spins else 0, 1} for labels in model.states.values()):
+        warn(
+            "dimod cannot keep the states' labels: the state that is on, or else the second, is 1.", LossyFormatWarning
+        )
     if potential.degree > 2:
         return dimod.BinaryPolynomial(linear | terms, kind)
     pairs = {scope: value for scope, value in terms.items() if len(scope) == 2}

@@ -9,21 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.evidence import Likelihood
+from factoralg.algebra.evidence import Likelihood, state_index
 from factoralg.algebra.factor import Factor, stored
 from factoralg.algebra.lowering import Lowered
-from factoralg.algebra.model import Model, lowered, model_of, polynomial_model, with_rules
+from factoralg.algebra.model import Model, lowered, model_of, polynomial_model, with_on, with_rules
 from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import AtLeast, Clause, Count, Gate, NoisyOr, Parity, Rule
 from factoralg.algebra.scalars import scalar
 from factoralg.errors import InvalidInput
-from factoralg.formats.json_values import name_from_json, name_to_json, number_from_json, number_to_json
+from factoralg.formats.json_values import is_tagged, name_from_json, name_to_json, number_from_json, number_to_json
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text, underflows
 from factoralg.runtime.limits import Limits
 
-# Version 2 adds rules. A model without any is written as version 1, which every release reads.
-FORMAT, VERSION = "factoralg-model", 2
+# Version 2 added rules, and 3 the states that are on and more kinds of names. A model that needs none of these is
+# written as version 1, which every release reads.
+FORMAT, VERSION = "factoralg-model", 3
+_KEYS = "format", "version", "variables", "states", "evidence"
+_ADDED_KEYS = {1: (), 2: ("rules",), 3: ("rules", "on")}
 
 
 def model_text(model: Model) -> str:
@@ -34,7 +37,7 @@ def model_text(model: Model) -> str:
     labelled = (lowered(model).labels.get(name) for name in model.variables)
     parts: dict[str, Any] = {
         "format": FORMAT,
-        "version": VERSION if source.rules else 1,
+        "version": 1,
         "variables": name_to_json(model.variables),
         "states": [name_to_json(labels or count) for labels, count in zip(labelled, lowered(model).cards.tolist())],
         "evidence": [
@@ -58,12 +61,26 @@ def model_text(model: Model) -> str:
             }
             for f, (table, is_log) in zip(source.plain.factors, map(stored, source.plain.factors))
         ]
+    if model.on:
+        parts["on"] = [[source.position(name), name_to_json(label)] for name, label in model.on.items()]
     if source.ruled is not None:
         parts["rules"] = [
-            _rule_to_json(rule, source) | {"place": at} for rule, at in zip(source.rules, source.ruled.places)
+            _rule_to_json(rule, source) | _own_states(rule, source) | {"place": at}
+            for rule, at in zip(source.rules, source.ruled.places)
         ]
+    if model.on or source.rules or is_tagged([parts["variables"], parts["states"]]):
+        parts["version"] = VERSION
     lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in parts.items())
     return "{\n" + ",\n".join(lines) + "\n}"
+
+
+def _own_states(rule: Rule, source: Lowered) -> dict[str, Any]:
+    """So that the rule means the same to a release that reads more into labels. A clause has its labels already."""
+    if isinstance(rule, Clause):
+        return {}
+    labels = source.labels_of(rule.scope)
+    on = tuple(own[state] for own, state in zip(labels, rule.on_states(labels)))
+    return {"scope": source.positions(rule.scope), "on": name_to_json(on)}
 
 
 def _rule_to_json(rule: Rule, source: Lowered) -> dict[str, Any]:
@@ -127,15 +144,8 @@ def _model(parts: Any, limits: Limits) -> Model:
         raise InvalidInput(
             f"it has format version {parts['version']!r}, and this release reads up to {VERSION}. Upgrade factoralg"
         )
-    if extra := set(parts) - {
-        "format",
-        "version",
-        "variables",
-        "states",
-        "evidence",
-        *(["rules"] if parts["version"] > 1 else []),
-        "polynomial" if "polynomial" in parts else "factors",
-    }:
+    source_key = "polynomial" if "polynomial" in parts else "factors"
+    if extra := set(parts) - {*_KEYS, *_ADDED_KEYS[parts["version"]], source_key}:
         raise InvalidInput(f"the key {min(extra)!r} does not belong in a model file")
     names = names_of(tuple(map(name_from_json, _listed(parts["variables"]))), "list of variables")
     states = [
@@ -178,15 +188,31 @@ def _model(parts: Any, limits: Limits) -> Model:
         model = Model(factors, states=dict(zip(names, states)), variables=names)
         given = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
         model = model_of(replace(lowered(model), labels=given))  # type: ignore[arg-type]
+    if "on" in parts:
+        model = with_on(model, {named([i])[0]: name_from_json(label) for i, label in _listed(parts["on"])})
     if entries := _listed(parts.get("rules", [])):
         places, count = [_whole(entry["place"], "a rule's place") for entry in entries], lowered(model).part_count
         if sorted(set(places)) != places or not 0 <= places[0] <= places[-1] < count + len(places):
             raise InvalidInput("the places of the rules must rise, and lie among those of all the factors")
-        model = with_rules(model, [_rule(entry, named) for entry in entries], places)
+        rules = [_as_stored(_rule(entry, named), entry, named, lowered(model), parts["version"]) for entry in entries]
+        model = with_rules(model, rules, places)
     for entry in _listed(parts.get("evidence", [])):
         weights = np.array(_weights(entry["weights"]), object)
         model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
     return model
+
+
+def _as_stored(rule: Rule, entry: Any, named: Callable[[Any], tuple[Any, ...]], source: Lowered, version: int) -> Rule:
+    """The rule with the states that were on when it was written."""
+    labels = source.labels_of(rule.scope)
+    if isinstance(rule, Clause) or any(len(own) != 2 for own in labels):
+        return rule
+    if version > 2:
+        stored_on = dict(zip(named(entry["scope"]), map(name_from_json, _listed(entry["on"])), strict=True))
+        return rule.counting([state_index(name, own, stored_on[name]) for name, own in zip(rule.scope, labels)], labels)
+    # In version 2 the second state was on. Only AtLeast read the labels, where they were its own values.
+    falling = (1, -1 if rule.polynomial.spins else 0) if isinstance(rule, AtLeast) else None
+    return rule.counting([int(own != falling) for own in labels], labels)
 
 
 def _rule(entry: Any, named: Callable[[Any], tuple[Any, ...]]) -> Rule:

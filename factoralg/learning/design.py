@@ -12,6 +12,7 @@ from factoralg.algebra.features import tables_of, tables_within
 from factoralg.algebra.model import Model, lowered, model_of, with_logs, with_network, with_rules
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import Rule, as_polynomial
+from factoralg.algebra.switches import agreeing_labels
 from factoralg.errors import InvalidInput
 from factoralg.network.runs import owners_of, spread, starts_of
 from factoralg.network.shape import Name, Network, Shape
@@ -98,7 +99,7 @@ def _states(parts: list[Polynomial | Model]) -> dict[Name, Any]:
     for part in parts:
         if isinstance(part, Model):
             agreeing(counts, zip(part.variables, lowered(part).cards.tolist()), "numbers of states")
-            agreeing(labels, lowered(part).labels.items(), "lists of states")
+            agreeing_labels(labels, lowered(part).labels.items())
     for part in parts:
         if isinstance(part, Polynomial):
             for name in part.variables:

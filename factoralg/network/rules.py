@@ -40,7 +40,7 @@ class Rules:
     chains: Shape
     chain_logs: Array
     made: Array  # for each table of the chains, how many of its last variables the others decide
-    outputs: Array  # and the output of its rule, or -1
+    outputs: Array  # and the output of its rule, or -1, with its state that is off
 
     terms: Shape
     adds: Array

@@ -10,13 +10,14 @@ from factoralg.engines.contraction import on_torch
 from factoralg.engines.contraction.semirings import LINEAR, LOG, MAX
 
 torch = pytest.importorskip("torch")
+checkpoint = pytest.importorskip("torch.utils.checkpoint").checkpoint
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available()]
 
 
 @pytest.mark.parametrize("device", DEVICES)
 @pytest.mark.parametrize("memory", [None, "2MB", "900KB"])
 def test_checkpoints_and_slices(device, memory, monkeypatch):
-    monkeypatch.setattr(on_torch, "_MOST_AXES", 4)
+    monkeypatch.setattr(on_torch, "MOST_AXES", 4)
     model, options = fa.families.spin_glass(13), {"method": fa.Exact(executor="torch", device=device), "memory": memory}
     result, truth = fa.infer(model, **options), fa.infer(model)
     assert result.log_z == pytest.approx(truth.log_z) and result.marginals.flat == pytest.approx(truth.marginals.flat)
@@ -66,3 +67,47 @@ def test_a_missing_device_or_package_is_named(monkeypatch):
     monkeypatch.setitem(sys.modules, "torch", None)
     with pytest.raises(fa.FactorAlgError, match="'torch' extra"):
         fa.infer(model, method=fa.Exact(executor="torch"))
+
+
+def test_an_engine_is_used_inside_inference_mode_and_then_outside():
+    engine = fa.compile(fa.families.spin_glass(4), method=fa.Exact(executor="torch"))
+    with torch.inference_mode():
+        inside = engine.infer().log_z
+    assert engine.infer().log_z == inside == pytest.approx(fa.log_partition(engine.model))
+
+
+class CountingAxes(torch.overrides.TorchFunctionMode):
+    most = 0
+
+    def __torch_function__(self, function, types, arguments=(), options=None):
+        made = function(*arguments, **(options or {}))
+        self.most = max(self.most, made.dim() if isinstance(made, torch.Tensor) else 0)
+        return made
+
+
+def test_no_tensor_has_more_axes_than_every_device_takes():
+    model = fa.families.boltzmann(64, 270)
+    engine = fa.compile(model, evidence=dict.fromkeys(model.variables[:6], 1))
+    weights = torch.tensor(engine.log_weights)
+    with CountingAxes() as axes:
+        log_z = fa.log_partition(engine.model, method=fa.Exact(executor="torch"))
+        engine.differentiable("torch", output="marginals")(weights.to("meta"))
+    assert 12 < axes.most <= 16 and log_z == pytest.approx(engine.infer().log_z)
+
+
+@pytest.mark.parametrize("most", [5, 16])
+def test_torchs_own_operations_give_the_marginals_in_every_mode(most, monkeypatch):
+    """They are what runs off the CPU."""
+    monkeypatch.setattr("factoralg.queries.derivatives.traced.MOST_AXES", most)
+    monkeypatch.setattr("factoralg.queries.derivatives.in_torch._prepared", lambda logs, function: (logs, True))
+    engine = fa.compile(fa.families.boltzmann(20, 90))
+    marginals, weights = engine.differentiable("torch", output="marginals"), torch.tensor(engine.log_weights)
+    truth = engine.value_and_gradient(engine.log_weights)[1]
+    with torch.inference_mode():
+        assert marginals(weights.clone()).numpy() == pytest.approx(truth)
+    assert marginals(weights.bfloat16()).float().numpy() == pytest.approx(truth, abs=0.02)
+    assert marginals(weights.expand(0, -1)).shape == (0, len(weights))
+    kept, recomputed = (weights.clone().requires_grad_() for _ in range(2))
+    marginals(kept).square().sum().backward()
+    checkpoint(marginals, recomputed, use_reentrant=False).square().sum().backward()
+    assert kept.grad.abs().max() > 0.1 and recomputed.grad.numpy() == pytest.approx(kept.grad.numpy())

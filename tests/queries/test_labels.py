@@ -91,3 +91,14 @@ def test_objects_that_are_no_models_get_a_message():
         fa.from_dimod(dimod.SampleSet.from_samples([{"a": 1}], "SPIN", 0))
     with pytest.raises(fa.InvalidInput, match="dynamic"):
         fa.from_pgmpy(models.DynamicBayesianNetwork([(("a", 0), ("a", 1))]))
+
+
+def test_columns_are_read_from_a_mapping_and_from_polars():
+    model = fa.Model([fa.Factor(["a", "b"], [[1, 2], [3, 4]], states={"b": ("x", "y")})])
+    engine, truth = fa.compile(model), np.log([2, 4, 7])
+    columns = {"a": np.array([0, np.nan, 1]), "b": ["y", "x", " "]}
+    assert engine.infer_many(columns).log_z == pytest.approx(truth)
+    with pytest.raises(fa.InvalidInput, match="'b' has 1 values, but 'a' has 3"):
+        engine.infer_many(columns | {"b": ["x"]})
+    frame = pytest.importorskip("polars").DataFrame({"a": [0, None, 1], "b": ["y", "x", None]})
+    assert engine.infer_many(frame).log_z == pytest.approx(truth)

@@ -166,7 +166,7 @@ def test_approximations_cover_their_misses(case, options):
 def test_files_keep_or_expand_rules(tmp_path, case):
     model, truth = case
     fa.write(model, tmp_path / "m.json")
-    assert '"version": 2' in (tmp_path / "m.json").read_text()
+    assert '"version": 3' in (tmp_path / "m.json").read_text()
     for again in (fa.read(tmp_path / "m.json"), pickle.loads(pickle.dumps(model))):
         assert again.factors == model.factors and again.evidence == model.evidence and again.states == model.states
     with pytest.warns(fa.LossyFormatWarning, match="become tables"):

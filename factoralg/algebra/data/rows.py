@@ -14,7 +14,7 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.labels import is_labelled
+from factoralg.algebra.data.labels import is_labelled, with_rows
 from factoralg.algebra.evidence import state_weights
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import name_of
@@ -36,7 +36,7 @@ _FEW_LABELS = 64
 class Rows:
     """`states[row, variable]` is the index of the state observed, or MISSING. None, NaN and masked values are missing.
 
-    None is a state only of a variable that has it as a label. `index` is that of a DataFrame.
+    So is blank text. It and None are states only of a variable that has them as labels. `index` is that of a DataFrame.
     `soft[row]` has the findings that are not one state, by position. An array's columns follow `model.variables`.
     """
 
@@ -45,10 +45,11 @@ class Rows:
         count, columns = columns_of(model, rows)
         self.index = rows.index if is_labelled(rows) and rows.ndim == 2 else None
         self.states = np.full((count, len(model.variables)), MISSING, np.int32, order="F")
+        is_table = is_labelled(rows) or is_columnar(rows)
         for name, values in columns:
             i = lowered(model).position(name)
             found = _indices(lowered(model).labels_at(i), values)
-            if is_labelled(rows):
+            if is_table:
                 found = _as_read(name, lowered(model).labels_at(i), values, found)
             if found is None:
                 listed = values.tolist() if isinstance(values, np.ndarray) else values
@@ -74,7 +75,7 @@ class Rows:
     def _read(self, row: int, i: int, value: Any) -> int:
         name, labels = self.model.variables[i], lowered(self.model).labels_at(i)
         try:
-            if is_missing(value) and not (value is None and _has_none(labels)):
+            if is_missing(value) and not (isinstance(value, str | None) and _has(labels, value)):
                 return MISSING
             weights = state_weights(name, labels, value)
         except InvalidInput as error:
@@ -121,7 +122,7 @@ def _indices(labels: Sequence[Any], values: Any) -> Any:
             if ((found != MISSING) | (values != values)).all():
                 return found
         values = values.tolist()
-    known = {None: MISSING, _ABSENT: MISSING} | {label: index for index, label in enumerate(labels)}
+    known = {None: MISSING, _ABSENT: MISSING, "": MISSING} | {label: index for index, label in enumerate(labels)}
     with suppress(KeyError, TypeError):
         return np.fromiter(map(known.__getitem__, values), np.int32, len(values))
     with suppress(KeyError, TypeError, ValueError):
@@ -156,11 +157,11 @@ def _parsed(label: str) -> Any:
     return label
 
 
-def _has_none(labels: Sequence[Any]) -> bool:
-    return not isinstance(labels, range) and None in labels
+def _has(labels: Sequence[Any], label: Any) -> bool:
+    return not isinstance(labels, range) and label in labels
 
 
-def _column(model: Model, key: Any, series: Any) -> tuple[Name, Array]:
+def _variable_for(model: Model, key: Any) -> Name:
     """The header of a CSV file is text, whatever the names were."""
     source = lowered(model)
     if isinstance(key, str) and key not in source.index:
@@ -168,16 +169,50 @@ def _column(model: Model, key: Any, series: Any) -> tuple[Name, Array]:
         key = spelled[0] if len(spelled) == 1 else key
     if name_of(key) not in source.index:
         raise unknown("variable", key, model.variables, " among the columns")
-    if isinstance(series.dtype, np.dtype) and series.dtype.kind in "biuf":
-        return key, series.to_numpy()
-    return key, series.to_numpy(object, na_value=None) if not _has_none(
-        source.labels_at(source.position(key))
-    ) else series.to_numpy(object)
+    return key
+
+
+def _column(model: Model, key: Any, values: Any) -> tuple[Name, Array]:
+    """From a Series of pandas or polars, an array or a list."""
+    name = _variable_for(model, key)
+    if not is_labelled(values):
+        if isinstance(values, np.ndarray) and values.dtype.kind in "biuf":
+            return name, values
+        listed = values.tolist() if isinstance(values, np.ndarray) else getattr(values, "to_list", lambda: values)()
+        return name, np.fromiter(listed, object, len(listed))
+    if isinstance(values.dtype, np.dtype) and values.dtype.kind in "biuf":
+        return name, values.to_numpy()
+    if _has(lowered(model).labels_of([name])[0], None):
+        return name, values.to_numpy(object)
+    return name, values.to_numpy(object, na_value=None)
+
+
+def is_columnar(rows: Any) -> bool:
+    """A polars frame, or a mapping from names to columns. A tuple is a label, and so no column."""
+    if not isinstance(rows, Mapping):
+        return hasattr(rows, "get_columns")
+    return any(isinstance(values, list) or len(getattr(values, "shape", ())) > 0 for values in rows.values())
+
+
+def _named_columns(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Any]]]:
+    columns = dict(rows) if isinstance(rows, Mapping) else {series.name: series for series in rows.get_columns()}
+    for key, values in columns.items():
+        if not (isinstance(values, list | tuple | range) or len(getattr(values, "shape", ())) == 1):
+            raise InvalidInput(f"The data has columns, but that of {key!r} is no list or array of one axis.")
+    lengths = {key: len(values) for key, values in columns.items()}
+    if len(set(lengths.values())) > 1:
+        short, long = (end(lengths, key=lengths.__getitem__) for end in (min, max))
+        raise InvalidInput(f"The column {short!r} has {lengths[short]:,} values, but {long!r} has {lengths[long]:,}.")
+    first = next((values.to_frame() for values in columns.values() if is_labelled(values)), None)
+    aligned = {key: with_rows(values, first, f"the column {key!r}") for key, values in columns.items()}
+    return max(lengths.values(), default=0), (_column(model, key, values) for key, values in aligned.items())
 
 
 def is_missing(value: Any) -> bool:
     if (pandas := sys.modules.get("pandas")) and (value is pandas.NA or value is pandas.NaT):
         return True
+    if isinstance(value, str):
+        return not value.strip()
     return value is None or value is np.ma.masked or (isinstance(value, float | np.floating) and bool(np.isnan(value)))
 
 
@@ -223,6 +258,8 @@ def columns_of(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Any]]
         if not rows.columns.is_unique:
             raise InvalidInput("Two columns of the data have the same name.")
         return len(rows), (_column(model, key, series) for key, series in rows.items())
+    if is_columnar(rows):
+        return _named_columns(model, rows)
     if isinstance(rows, np.ndarray) and rows.dtype.names:
         records = np.atleast_1d(rows)
         return len(records), zip(

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from factoralg.algebra.scalars import Scalar, exact_logs, is_symbolic, to_floats
+from factoralg.algebra.scalars import Scalar, exact_logs, is_symbolic, rational, to_floats
 from factoralg.network.runs import to_logs
 from factoralg.runtime.jit import Array
 
@@ -31,6 +31,14 @@ def weight_array(values: Any) -> Array:
     exact = np.array(values, object)
     plain = all(not is_symbolic(value) and abs(value) < 1e308 and float(value) == value for value in exact.flat)
     return exact.astype(float) if plain else exact
+
+
+def alike(chances: Sequence[Scalar], weights: Array) -> tuple[Array, Array]:
+    """Both in floats or, if any of them is a fraction or a symbol, both exactly: one float would round the products."""
+    if weights.dtype != object and all(type(chance) in (int, float) for chance in chances):
+        return np.array(chances, float), weights
+    exact = np.frompyfunc(rational, 1, 1)
+    return exact(np.array(chances, object)), exact(weights)
 
 
 def _trimmed(ends: Array) -> Array:
@@ -68,6 +76,10 @@ class Accumulator:
         if least <= too_short:
             return Accumulator(tuple(terms), np.array([missed] * least + [reached]), output)
         return Accumulator(tuple(term.flipped() for term in terms), np.array([reached] * too_short + [missed]), output)
+
+    def with_output_on(self, state: int) -> Accumulator:
+        """For an output whose state of this index is on. As built, it is the second."""
+        return self if state else replace(self, ends=self.ends[:, ::-1])
 
     @property
     def scope(self) -> tuple[int, ...]:
@@ -120,12 +132,12 @@ class Accumulator:
             return adds.reshape([2 if v in term.scope else 1 for v in inputs])
 
         if self.is_noisy:
-            chances = weight_array([term.chance for term in self.terms])
+            chances, ends = alike([term.chance for term in self.terms], self.ends)
             none, some = np.ones([1] * len(inputs), chances.dtype), np.zeros([1] * len(inputs), chances.dtype)
             for term, chance in zip(self.terms, chances):
                 fires = spread(term).astype(chances.dtype) * chance
                 none, some = none * (1 - fires), some + none * fires
-            weights = np.multiply.outer(none, self.ends[0]) + np.multiply.outer(some, self.ends[1])
+            weights = np.multiply.outer(none, ends[0]) + np.multiply.outer(some, ends[1])
         else:
             weights = self.ends[self.rows(sum(map(spread, self.terms), np.zeros([2] * len(inputs), np.int64)))]
         return weights.reshape([2] * len(self.scope))

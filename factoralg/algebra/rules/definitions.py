@@ -1,9 +1,11 @@
-"""The rules that users write. Each is a short definition of an accumulator. A variable is "on" in its second state."""
+"""The rules that users write. Each is a short definition of an accumulator."""
 
 from __future__ import annotations
 
+import copy
 import math
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from fractions import Fraction
 from functools import reduce
@@ -16,6 +18,7 @@ from factoralg.algebra.names import name_of, names_of
 from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES, Polynomial
 from factoralg.algebra.rules.accumulator import ON, Accumulator, Term, weight_array
 from factoralg.algebra.scalars import Scalar, is_scalar, is_symbolic, scalar, table_of, to_floats
+from factoralg.algebra.switches import on_state, values_of
 from factoralg.errors import InvalidInput, require_count
 from factoralg.network.shape import Name
 from factoralg.text import brief
@@ -29,10 +32,38 @@ class Rule:
     """`scope` has its variables. An output comes last, as the child does in a Bayesian network's table."""
 
     scope: tuple[Name, ...]
+    _on: tuple[Any, ...] | None = None  # its own label that is on for each variable, where a file has recorded others
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+    def accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
         """From the number and the two labels of each variable of the scope."""
+        return self._accumulator(positions, self.on_states(labels))
+
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
         raise NotImplementedError
+
+    def on_states(self, labels: Labels) -> list[int]:
+        """For each variable, the index of the state that this rule counts."""
+        if self._on is not None:
+            return list(map(state_index, self.scope, labels, self._on))
+        return list(map(self._on_state, self.scope, labels))
+
+    def _on_state(self, name: Name, labels: Sequence[Any]) -> int:
+        if (state := on_state(labels)) is None:
+            raise InvalidInput(
+                f"{type(self).__name__} must know which of the states {tuple(labels)} of {name!r} is on. Give the "
+                f"Model on={{{name!r}: {labels[0]!r}}} or on={{{name!r}: {labels[1]!r}}}."
+            )
+        return state
+
+    def counting(self, on: Sequence[int], labels: Labels) -> Rule:
+        """The same rule, which counts these states whatever the labels say."""
+        made = copy.copy(self)
+        made.__dict__.pop("_on", None)
+        with suppress(InvalidInput):
+            if made.on_states(labels) == list(on):
+                return made
+        made._set(_on=tuple(own[state] for own, state in zip(labels, on, strict=True)))
+        return made
 
     def _set(self, **fields: Any) -> None:
         self.__dict__.update(fields)
@@ -44,8 +75,8 @@ class Rule:
         return hash(frozenset(self.scope))
 
 
-def _ons(positions: Sequence[int]) -> list[Term]:
-    return [Term((v,), ON) for v in positions]
+def _ons(positions: Sequence[int], on: Sequence[int]) -> list[Term]:
+    return [Term((v,), ON if state else 1 - ON) for v, state in zip(positions, on)]
 
 
 def _by_name(given: Any, what: str) -> dict[Name, Any]:
@@ -80,8 +111,8 @@ class Parity(Rule):
             raise InvalidInput(f"odd must be True or False, not {odd!r}.")
         self._set(scope=names_of(scope, "parity"), odd=bool(odd))
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
-        return Accumulator(tuple(_ons(positions)), np.array([[not self.odd], [self.odd]], float), cycles=True)
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
+        return Accumulator(tuple(_ons(positions, on)), np.array([[not self.odd], [self.odd]], float), cycles=True)
 
 
 @brief
@@ -101,9 +132,11 @@ class Clause(Rule):
         named = _by_name(literals, "variables to the labels that satisfy the clause")
         self._set(literals=named, scope=tuple(named))
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
-        wanted = (state_index(name, own, label) for (name, label), own in zip(self.literals.items(), labels))
-        return Accumulator.reaching([Term((v,), ON if on else 1 - ON) for v, on in zip(positions, wanted)], 1)
+    def _on_state(self, name: Name, labels: Sequence[Any]) -> int:
+        return state_index(name, labels, self.literals[name])
+
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
+        return Accumulator.reaching(_ons(positions, on), 1)
 
 
 @brief
@@ -136,8 +169,8 @@ class Count(Rule):
             )
         self._set(scope=names, weights=tuple(table.tolist()))
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
-        return Accumulator.counting(_ons(positions), self.weights)
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
+        return Accumulator.counting(_ons(positions, on), self.weights)
 
 
 @brief
@@ -163,8 +196,8 @@ class Gate(Rule):
             raise InvalidInput(f"The gate {scope[-1]!r} has at_least={at_least}, but only {len(scope) - 1} inputs.")
         self._set(output=scope[-1], inputs=scope[:-1], at_least=int(at_least), scope=scope)
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
-        return Accumulator.reaching(_ons(positions[:-1]), self.at_least, positions[-1])
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
+        return Accumulator.reaching(_ons(positions[:-1], on), self.at_least, positions[-1]).with_output_on(on[-1])
 
 
 @brief
@@ -192,12 +225,13 @@ class NoisyOr(Rule):
             scope=names_of([*named, output], "noisy-or"),
         )
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
-        terms = tuple(Term((v,), ON, chance) for v, chance in zip(positions, self.parents.values()))
-        return Accumulator(terms, weight_array([[1 - self.leak, self.leak], [0, 1]]), positions[-1])
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
+        terms = (term._replace(chance=p) for term, p in zip(_ons(positions, on), self.parents.values()))
+        ends = weight_array([[1 - self.leak, self.leak], [0, 1]])
+        return Accumulator(tuple(terms), ends, positions[-1]).with_output_on(on[-1])
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class AtLeast(Rule):
     """The event that a polynomial, such as a count, is at least the threshold. For "at most", negate both.
 
@@ -223,13 +257,17 @@ class AtLeast(Rule):
     def scope(self) -> tuple[Name, ...]:  # type: ignore[override]
         return tuple(dict.fromkeys(name for term in self.polynomial.terms for name in term))
 
-    def _accumulator(self, positions: Sequence[int], labels: Labels) -> Accumulator:
+    def _on_state(self, name: Name, labels: Sequence[Any]) -> int:
+        return values_of(name, labels, self.polynomial.spins).index(1)
+
+    def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
         polynomial, scale = self.polynomial, denominator(self)
         refusal = InvalidInput("As evidence, AtLeast needs small whole weights, or small fractions.")
         if scale is None or polynomial.degree > MAX_TABLE_VARIABLES:
             raise refusal
-        numbers, spins = dict(zip(self.scope, positions)), polynomial.spins
-        values = {name: np.array(values_of(name, own, spins)) for name, own in zip(self.scope, labels)}
+        numbers = dict(zip(self.scope, positions))
+        rising = np.array([-1 if polynomial.spins else 0, 1])
+        values = {name: rising if state else rising[::-1] for name, state in zip(self.scope, on)}
         tables = {
             scope: np.asarray(
                 reduce(np.multiply.outer, map(values.__getitem__, scope), np.array(int(fraction(weight) * scale)))
@@ -248,14 +286,6 @@ def as_polynomial(value: Any) -> Polynomial:
     if not isinstance(value, Polynomial) and not is_scalar(value):
         raise InvalidInput(f"Expected a polynomial, such as x + y from fa.variables, not {value!r}.")
     return value if isinstance(value, Polynomial) else Polynomial({(): value})
-
-
-def values_of(name: Name, labels: Sequence[Any], spins: bool) -> tuple[int, int]:
-    """What a polynomial takes a variable's states to be. Numbers must be its own; other labels count in order."""
-    expected, labels = (-1, 1) if spins else (0, 1), tuple(labels)
-    if len(labels) != 2 or (all(map(is_scalar, labels)) and set(labels) != set(expected)):
-        raise InvalidInput(f"The polynomial takes {name!r} to be {expected}, but its states are {labels}.")
-    return expected[::-1] if labels == expected[::-1] else expected
 
 
 def fraction(value: Scalar) -> Fraction:

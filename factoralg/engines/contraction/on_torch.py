@@ -7,6 +7,7 @@ and whether that was enough is checked once, at the root.
 from __future__ import annotations
 
 import math
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -21,10 +22,10 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
 
-# A product holds copies of its three tables beside the arena, which therefore gets only this share of the memory.
-_ARENA_SHARE = 1 / 3
-# CUDA's kernels take 25 axes.
-_MOST_AXES = 24
+# A product holds copies of its three tables and an index beside the arena, which so gets only this share of the memory.
+_ARENA_SHARE = 1 / 4
+# The kernels of ROCm and Metal take no more axes.
+MOST_AXES = 16
 # Terms of a sum in logs, or of a draw, that are formed at a time if the result is smaller.
 _CHUNK = 1 << 17
 
@@ -38,19 +39,16 @@ def arena_bytes(device: str, limits: Limits) -> int:
     except (RuntimeError, AssertionError, TypeError, ImportError) as error:
         cause = str(error).strip().partition("\n")[0][:200]
         raise InvalidInput(f"torch cannot compute in float64 on the device {device!r}: {cause}") from None
-    free = limits.memory
-    if where.is_cuda:  # what torch keeps for reuse is free too
-        idle = torch.cuda.memory_reserved(where.device) - torch.cuda.memory_allocated(where.device)
-        free = min(free, torch.cuda.mem_get_info(where.device)[0] + idle)
-    return int(_ARENA_SHARE * free)
+    free = free_bytes(where.device)
+    return int(_ARENA_SHARE * (limits.memory if free is None else min(free, limits.memory)))
 
 
-def _copy(target: Any, source: Any) -> None:
-    pairs = [(target, source)]
-    while pairs[0][0].dim() > _MOST_AXES:
-        pairs = [pair for whole in pairs for pair in zip(*whole)]
-    for part, values in pairs:
-        part.copy_(values)
+def free_bytes(device: Any) -> int | None:
+    """None for a device that has no memory of its own. What torch keeps for reuse is free too."""
+    if device.type != "cuda":
+        return None
+    cuda = load("torch", "torch").cuda
+    return cuda.mem_get_info(device)[0] + cuda.memory_reserved(device) - cuda.memory_allocated(device)
 
 
 class TorchExecutor:
@@ -58,7 +56,8 @@ class TorchExecutor:
 
     def __init__(self, program: Program, device: str, rows: int = 1) -> None:
         self._program, self._torch = program, load("torch", "torch")
-        self._arena = self._torch.empty((rows, program.size), dtype=self._torch.float64, device=device)
+        with self._torch.inference_mode(False):  # or it could never be written to outside that mode
+            self._arena = self._torch.empty((rows, program.size), dtype=self._torch.float64, device=device)
         tree = program.tree
         self._term_bits = (tree.union_bits - tree.tables.bits[tree.shape.count :]).tolist()
 
@@ -105,12 +104,21 @@ class TorchExecutor:
         sizes, strides = [axis.states for axis in axes], [axis[column] for axis in axes]
         return self._arena.as_strided((len(self._arena), *sizes), (self._program.size, *strides), place)
 
+    def _places(self, place: int, axes: list[Axis], column: int) -> Any:
+        """Of a table's entries in the arena, for one that has too many axes for a view."""
+        arange = partial(self._torch.arange, device=self._arena.device)
+        places = arange(place, place + 1)
+        for axis in reversed(axes):
+            places = (axis[column] * arange(axis.states)[:, None] + places).ravel()
+        return places
+
     def _matrices(self, place: int, column: int, batch: list[Axis], rows: list[Axis], columns: list[Axis]) -> Any:
-        view = self._view(place, batch + rows + columns, column)
-        if view.dim() > _MOST_AXES:
-            view, scattered = view.new_empty(view.shape), view
-            _copy(view, scattered)
-        return view.reshape(-1, *(math.prod(axis.states for axis in side) for side in (rows, columns)))
+        axes = batch + rows + columns
+        if len(axes) < MOST_AXES:
+            table = self._view(place, axes, column)
+        else:
+            table = self._arena.index_select(1, self._places(place, axes, column))
+        return table.reshape(-1, *(math.prod(axis.states for axis in side) for side in (rows, columns)))
 
     def _contract(self, places: list[int], axes: list[Axis]) -> None:
         inner = [axis for axis in axes if not axis.out]
@@ -119,8 +127,11 @@ class TorchExecutor:
         rights = [axis for axis in axes if axis.out and axis.y and not axis.x]
         x, y = self._matrices(places[0], 1, batch, lefts, inner), self._matrices(places[1], 2, batch, inner, rights)
         product = self._product(x, y)
-        result = self._view(places[2], batch + lefts + rights, 3)
-        _copy(result, product.view(result.shape))
+        if len(kept := batch + lefts + rights) < MOST_AXES:
+            result = self._view(places[2], kept, 3)
+            result.copy_(product.view(result.shape))
+        else:
+            self._arena.index_copy_(1, self._places(places[2], kept, 3), product.view(len(self._arena), -1))
 
     def _product(self, x: Any, y: Any) -> Any:
         torch, depth = self._torch, x.shape[2]

@@ -172,7 +172,7 @@ def _complete(layout: tuple, made: Array, outputs: Array, logs: Array, states: A
         locate(places, members[starts[table] : middle], cards, states)
         for replica in range(len(places) if made[table] else 0):
             row, choice = logs[offsets[table] + places[replica] * width :], 0
-            is_off = outputs[table] >= 0 and states[outputs[table], replica] == 0
+            is_off = outputs[table, 0] >= 0 and states[outputs[table, 0], replica] == outputs[table, 1]
             for column in range(width):
                 if row[column] > -np.inf:
                     choice = column

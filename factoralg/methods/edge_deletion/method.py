@@ -210,8 +210,7 @@ def _with_log_z_error(model: Model, found: Inference, change: Polynomial, limits
 
 def _turned(model: Model) -> Array:
     """Marks the variables whose states run the other way in the model's polynomial."""
-    names = lowered(model).reversed(bool(model.log_potential is not None and model.log_potential.spins))
-    return np.array([name in names for name in model.variables], bool)
+    return np.array([name in lowered(model).on_first for name in model.variables], bool)
 
 
 def _exact_beliefs(model: Model, limits: Limits) -> tuple[Core, Array]:

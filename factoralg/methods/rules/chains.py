@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from factoralg.algebra.rules.accumulator import Accumulator, Term, weight_array
+from factoralg.algebra.rules.accumulator import Accumulator, Term, alike
 from factoralg.methods.rules.layout import OUTPUT, Layout
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -126,8 +126,7 @@ class Chains:
                     parts.insert(0, _Value(term.scope, np.asarray(own)))
             weights, states = self._table([part.values for part in parts], digit)
             if term is not None and term.chance != 1:
-                [chance] = chances = weight_array([term.chance])
-                weights = weights.astype(int).astype(chances.dtype)
+                [chance], weights = alike([term.chance], weights)
                 weights = (1 - chance) * weights[0] + chance * weights[1]
             helpers = [_Value((len(self.cards) + i,), own) for i, own in enumerate(states)]
             self.cards += map(len, states)

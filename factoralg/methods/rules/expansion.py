@@ -98,17 +98,19 @@ def expanded(model: Model, limits: Limits, order: Sequence[Name] | None = None, 
 
 def _for_samplers(found: WrittenOut, shown: int, logs: Array) -> Rules:
     scopes, adds, owners, bases, kinds, units, ends = [], [], [], [], [], [], []
+    offs = []  # a noisy-or's state that is off. Any other rule has its ends by state
     for number, rule in enumerate(found.chained):
         amounts, base, unit = [1] * len(rule.terms), 0, 0.0
+        offs.append(int(rule.is_noisy and rule.ends[1, 1] == 0))
         if rule.is_noisy:
-            chances = to_floats([rule.ends[0, 1], *(term.chance for term in rule.terms)])
+            chances = to_floats([rule.ends[0, 1 - offs[-1]], *(term.chance for term in rule.terms)])
             with np.errstate(divide="ignore"):
                 hazards = np.minimum(-np.log1p(-chances), _CERTAIN)
             # Whole numbers can be added and taken off again without a trace.
             unit = max(hazards.sum(), 1e-200) / 2.0**60
             base, *amounts = np.ceil(hazards / unit).astype(np.int64).tolist()
         parts = [(term.scope, 2 * amount * term.adds.ravel()) for term, amount in zip(rule.terms, amounts)]
-        for scope, values in parts + ([] if rule.output is None else [((rule.output,), ON)]):
+        for scope, values in parts + ([] if rule.output is None else [((rule.output,), ON ^ offs[-1])]):
             scopes.append(scope)
             adds.append(values)
             owners.append(number)
@@ -124,7 +126,7 @@ def _for_samplers(found: WrittenOut, shown: int, logs: Array) -> Rules:
         chains=found.shape.select(np.arange(first, found.shape.count)),
         chain_logs=logs[found.shape.offsets[first] :],
         made=np.array([table.made for table in tables]),
-        outputs=outputs[found.owners],
+        outputs=np.stack([outputs, offs], axis=1)[found.owners],
         terms=Shape.of(found.shape.cards, scopes),
         adds=np.concatenate(adds),
         owners=np.array(owners),

@@ -18,22 +18,35 @@ def _added(base: Array, places: Array, values: Any) -> Any:
     return jnp.broadcast_to(jnp.asarray(base, values.dtype), (len(values), len(base))).at[:, places].add(values)
 
 
+def _free_bytes(table: Any) -> int | None:
+    """A table that is being traced has no device yet, and will go to the first."""
+    stats = None if jax.default_backend() == "cpu" else jax.local_devices()[0].memory_stats()
+    return stats["bytes_limit"] - stats["bytes_in_use"] if stats and "bytes_limit" in stats else None
+
+
 _JAX = Library(
     _added,
     lambda table, lengths: jnp.split(table, np.cumsum(lengths[:-1]), -1),
+    lambda tables: jnp.concatenate(tables, -1),
     jnp.transpose,
+    jnp.exp,
     lambda table: jax.nn.logsumexp(table, -1),
     lambda table: jax.lax.stop_gradient(table).max(-1),
     jnp.where,
+    _free_bytes,
 )
 
 
+def _widened(logs: Any) -> Any:
+    return logs.astype(jnp.promote_types(logs.dtype, jnp.float32))
+
+
 def _traced(logs: Any, function: LogPartition) -> Any:
-    return function.traced.log_z(logs.astype(jnp.promote_types(logs.dtype, jnp.float32)), _JAX).astype(logs.dtype)
+    return function.traced.log_z(_widened(logs), _JAX).astype(logs.dtype)
 
 
 def _traced_marginals(logs: Any, function: LogPartition) -> Any:
-    return jax.grad(lambda point: _traced(point, function).sum())(logs)
+    return function.traced.marginals(_widened(logs), _JAX).astype(logs.dtype)
 
 
 def _called(logs: Any, function: LogPartition) -> Any:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from factoralg.engines.contraction.on_torch import free_bytes
 from factoralg.queries.derivatives.function import LogPartition
 from factoralg.queries.derivatives.traced import Library
 from factoralg.runtime.jit import Array
@@ -21,19 +22,27 @@ def _added(base: Array, places: Array, values: Any) -> Any:
 _TORCH = Library(
     _added,
     lambda table, lengths: table.split(lengths, -1),
+    lambda tables: torch.cat(tables, -1),
     torch.permute,
+    torch.exp,
     lambda table: table.logsumexp(-1),
     lambda table: table.detach().amax(-1),
     torch.where,
+    lambda table: free_bytes(table.device),
 )
 
 
+def _widened(logs: Any) -> Any:
+    """Metal has no float64."""
+    return logs.float() if logs.is_mps else logs.double()
+
+
 def _traced(logs: Any, function: LogPartition) -> Any:
-    return function.traced.log_z(logs if logs.is_mps else logs.double(), _TORCH).to(logs.dtype)
+    return function.traced.log_z(_widened(logs), _TORCH).to(logs.dtype)
 
 
 def _traced_marginals(logs: Any, function: LogPartition) -> Any:
-    return torch.func.grad(lambda point: _traced(point, function).sum())(logs)
+    return function.traced.marginals(_widened(logs), _TORCH).to(logs.dtype)
 
 
 def _traced_curvature(logs: Any, direction: Any, function: LogPartition) -> Any:
@@ -41,11 +50,11 @@ def _traced_curvature(logs: Any, direction: Any, function: LogPartition) -> Any:
 
 
 def _array(tensor: Any) -> Array:
-    return (tensor if tensor.dtype == torch.float32 else tensor.double()).detach().cpu().numpy()
+    return tensor.detach().cpu().to(torch.float32 if tensor.dtype == torch.float32 else torch.float64).numpy()
 
 
 def _like(array: Any, tensor: Any) -> Any:
-    return torch.from_numpy(np.asarray(array)).to(tensor.device, tensor.dtype)
+    return torch.from_numpy(np.asarray(array)).to(tensor.dtype).to(tensor.device)
 
 
 def _batched(tensors: tuple[Any, ...], axes: tuple[Any, ...], count: int) -> list[Any]:
@@ -128,7 +137,7 @@ def _prepared(logs: Any, function: LogPartition) -> tuple[Any, bool]:
     logs = torch.as_tensor(logs)
     function.require_shape(logs.shape)
     forwards = torch.autograd.forward_ad._current_level >= 0
-    return logs if logs.is_floating_point() else logs.double(), forwards or (function.is_exact and not logs.is_cpu)
+    return logs if logs.is_floating_point() else _widened(logs), forwards or (function.is_exact and not logs.is_cpu)
 
 
 @torch.compiler.disable  # type: ignore[misc]
