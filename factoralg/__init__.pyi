@@ -32,6 +32,7 @@ from .formats.libraries import (
 )
 from .learning.fitting import Fit as Fit, fit as fit
 from .learning.tables import TablesFit as TablesFit, fit_tables as fit_tables
+from .methods.chernoff import Chernoff as Chernoff
 from .methods.edge_deletion.method import EdgeDeletion as EdgeDeletion
 from .methods.exact.enumeration import Enumeration as Enumeration
 from .methods.exact.junction_tree import Exact as Exact
@@ -42,7 +43,6 @@ from .methods.sampling.gibbs import Gibbs as Gibbs
 from .methods.sampling.population_annealing import PopulationAnnealing as PopulationAnnealing
 from .methods.truncated.method import Truncated as Truncated
 from .methods.variational.belief_propagation import LoopyBP as LoopyBP
-from .methods.variational.chernoff import Chernoff as Chernoff
 from .methods.variational.expectation_propagation import ExpectationPropagation as ExpectationPropagation
 from .methods.variational.generalized_bp import GeneralizedBP as GeneralizedBP
 from .methods.variational.mean_field import MeanField as MeanField, StructuredMeanField as StructuredMeanField
@@ -57,7 +57,6 @@ from .queries.inference import (
     log_partition as log_partition,
     marginals as marginals,
     partition_function as partition_function,
-    plan as plan,
 )
 from .queries.information import mutual_information as mutual_information
 from .queries.moments import (
@@ -68,6 +67,7 @@ from .queries.moments import (
     kl_divergence as kl_divergence,
     variance as variance,
 )
+from .queries.plans import plan as plan
 from .queries.probabilities import (
     log_partition_bounds as log_partition_bounds,
     marginal_bounds as marginal_bounds,

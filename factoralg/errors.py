@@ -32,6 +32,10 @@ class UnknownName(InvalidInput, KeyError):
         return str(self.args[0])
 
 
+class UnknownOption(InvalidInput, TypeError):
+    """A call has no such keyword."""
+
+
 class ImpossibleEvidence(FactorAlgError, ValueError):
     """Every state has weight zero, so there is no distribution to ask about."""
 

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import partial
 from itertools import islice
 from operator import getitem
 from typing import Any
@@ -20,8 +21,9 @@ from factoralg.network.core import Core
 from factoralg.network.estimate import COVER
 from factoralg.network.rounding import rounding_doubt, rounding_margin, weight_tolerance
 from factoralg.network.runs import log_sum, owners_of, starts_of
-from factoralg.network.shape import Name
+from factoralg.network.shape import Name, Shape
 from factoralg.planning.plan import Plan
+from factoralg.problem import Problem
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached, load
 from factoralg.text import BriefDict, as_html, as_text, brief
@@ -130,15 +132,9 @@ class FactorMarginals(Sequence[Array]):
 
     error: float | None = 0.0  # the estimated largest error of one of them, where the method has an estimate
 
-    def __init__(self, model: Model, source: tuple[Core, Array] | Callable[[], tuple[Core, Array]]) -> None:
-        """From a core and beliefs about its entries, which may be left to compute when they are first asked for."""
-        self.model, self._source = model, source
-
-    @staticmethod
-    def of(model: Model, written_out: FactorMarginals) -> FactorMarginals:
-        made = FactorMarginals(model, written_out._source)
-        made.error = written_out.error
-        return made
+    def __init__(self, model: Model, compute: Callable[[], Array]) -> None:
+        """`compute` gives the probabilities of the entries of a problem's tables, when they are first asked for."""
+        self.model, self._compute = model, compute
 
     @cached
     def _tables(self) -> Sequence[int | None]:
@@ -148,33 +144,23 @@ class FactorMarginals(Sequence[Array]):
         return source.interleaved(tables, [None] * len(source.rules)) if source.rules else tables
 
     @cached
-    def _found(self) -> tuple[Core, Array]:
-        return self._source() if callable(self._source) else self._source
-
-    @property
-    def _core(self) -> Core:
-        return self._found[0]
-
-    @property
-    def beliefs(self) -> Array:
-        return self._found[1]
-
-    @cached
     def flat(self) -> Array:
-        return self._core.entry_marginals(self.beliefs)[
-            : self._core.source.offsets[lowered(self.model).plain.part_count]
-        ]
+        return self._compute()
+
+    @property
+    def _shape(self) -> Shape:
+        return lowered(self.model).plain.network.shape
 
     @cached
     def _by_scope(self) -> dict[frozenset[int], int]:
-        scopes = self._core.source.scopes()
+        scopes = self._shape.scopes()
         return {frozenset(scopes[table]): f for f, table in enumerate(self._tables) if table is not None}
 
     def __len__(self) -> int:
         return len(self._tables)
 
     def __getitem__(self, key: Any) -> Any:
-        shape = self._core.source
+        shape = self._shape
         if isinstance(key, slice):
             return [self[f] for f in range(len(self))[key]]
         if isinstance(key, int | np.integer):
@@ -216,16 +202,20 @@ class Inference:
 
     @classmethod
     def of(
-        cls, model: Model, core: Core, beliefs: Array, log_z: float | None, kind: str, method: Any, **details: Any
+        cls, problem: Problem, core: Core, beliefs: Array, log_z: float | None, kind: str, method: Any, **details: Any
     ) -> Any:
         """From beliefs about the core's entries, or about its states alone."""
-        factors = FactorMarginals(model, (core, beliefs)) if len(beliefs) == len(core.logs) else None
+        factors = (
+            FactorMarginals(problem.model, partial(core.entry_marginals, beliefs))
+            if len(beliefs) == len(core.logs)
+            else None
+        )
         if kind == EXACT:
-            kind, details["error"] = rounded_kind(rounding_doubt(lowered(model).network, core, beliefs, log_z or 0.0))
+            kind, details["error"] = rounded_kind(rounding_doubt(problem.network, core, beliefs, log_z or 0.0))
             details["log_z_error"] = 0.0 if kind == EXACT else rounding_margin(core)
         if factors is not None:
             factors.error = details.get("error")
-        marginals = Marginals(model, core.state_marginals(beliefs), kind == EXACT, details.get("error"))
+        marginals = Marginals(problem.model, core.state_marginals(beliefs), kind == EXACT, details.get("error"))
         return cls(marginals, factors, None if log_z is None else float(log_z), kind, method, **details)
 
     def summary(self) -> list[tuple[str, str]]:
@@ -359,24 +349,48 @@ class MostProbable:
     energy: float
     upper_bound: float
     optimal: bool
+    indices: Array = field(repr=False, compare=False)  # of the state of each of a problem's variables
 
     @staticmethod
-    def of(model: Model, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
+    def of(problem: Problem, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
         """From a state of the core. The bound, found on `core`, is None where the state is known to be the best."""
-        indices = lowered(model).core.source_state(state)
-        labels = BriefDict(zip(model.variables, map(getitem, lowered(model).all_labels, indices.tolist())))
-        log_weight = float(lowered(model).log_weights(indices))
-        energy = energy_at(lowered(model), indices) if lowered(model).is_energy else -log_weight
+        source, indices = lowered(problem.model).plain, problem.core.source_state(state)
+        own = indices[: len(source.cards)]
+        labels = BriefDict(zip(source.variables, map(getitem, source.all_labels, own.tolist())))
+        log_weight = float(problem.log_weight(indices))
+        energy = (energy_at(source, own) if source.is_energy else -log_weight) + 0.0
         if upper_bound is None:
-            return MostProbable(labels, log_weight, energy + 0.0, log_weight, True)
+            return MostProbable(labels, log_weight, energy, log_weight, True, indices)
         if upper_bound == -math.inf:
             raise ImpossibleEvidence
-        core = core or lowered(model).core
+        core = core or problem.core
         upper_bound += rounding_margin(core)
         if (core.logs == np.rint(core.logs)).all():
             upper_bound = float(np.floor(upper_bound))  # every log weight is a whole number
         proven = log_weight > -math.inf and upper_bound - log_weight <= weight_tolerance(core, state)
-        return MostProbable(labels, log_weight, energy + 0.0, max(upper_bound, log_weight), bool(proven))
+        return MostProbable(labels, log_weight, energy, max(upper_bound, log_weight), bool(proven), indices)
+
+    @staticmethod
+    def of_some(
+        problem: Problem, positions: Sequence[int], indices: Array, log_weight: float, upper_bound: float, optimal: bool
+    ) -> MostProbable:
+        """Of the variables at these positions, with the others summed. Its energy is then a free energy."""
+        source = lowered(problem.model).plain
+        labels = BriefDict((source.variables[i], source.labels_at(i)[indices[i]]) for i in positions)
+        energy = -log_weight
+        if source.is_energy and len(positions) == len(source.cards):
+            energy = energy_at(source, indices[: len(source.cards)])
+        elif source.is_energy:
+            evidence = source.state_logs[starts_of(source.cards)[positions] + indices[positions]]
+            energy = (
+                (log_weight - evidence[evidence > -np.inf].sum()) / float(source.scale) if source.scale else math.nan
+            )
+        return MostProbable(labels, log_weight, float(energy) + 0.0, upper_bound, optimal, indices)
+
+    def joined(self, other: MostProbable) -> MostProbable:
+        """The better of two answers to one question, with the lower of their bounds."""
+        best = max(other, self, key=lambda found: (found.optimal, found.log_weight))
+        return replace(best, upper_bound=max(min(self.upper_bound, other.upper_bound), best.log_weight))
 
 
 @dataclass(frozen=True, eq=False, repr=False)

@@ -6,7 +6,7 @@ import numpy as np
 
 from factoralg.algebra.factor import Factor
 from factoralg.algebra.lowering import Lowered
-from factoralg.algebra.rules.definitions import AtLeast, Gate, NoisyOr, Parity, Rule
+from factoralg.algebra.rules.definitions import Gate, NoisyOr, Parity, Rule
 from factoralg.errors import InvalidInput
 from factoralg.network.shape import Name
 
@@ -23,15 +23,20 @@ def cycle_in(parents: dict[Name, tuple[Name, ...]]) -> list[Name]:
     return []
 
 
+def _is_evidence(part: Factor | Rule) -> bool:
+    """A rule that can be no variable's own distribution."""
+    return not isinstance(part, Factor | Gate | NoisyOr | Parity)
+
+
 def _is_conditional(node: Factor | Rule) -> bool:
     if isinstance(node, Factor):
         return bool(np.abs(np.exp(np.minimum(node.log_weights, 1)).sum(axis=-1) - 1).max() <= _ROW_TOLERANCE)
-    return isinstance(node, Gate | NoisyOr | Parity)
+    return True
 
 
 def nodes_of(source: Lowered) -> dict[Name, Factor | Rule]:
     """Each variable's own table or rule. It refuses a model that is no Bayesian network, but for its evidence."""
-    parts = [part for part in source.parts if not isinstance(part, AtLeast)]
+    parts = [part for part in source.parts if not _is_evidence(part)]
     nodes = {part.scope[-1]: part for part in parts if part.scope}
     if len(parts) != len(source.variables) or len(nodes) != len(parts):
         raise InvalidInput("The factors are no Bayesian network: each variable must be last in exactly one.")
@@ -46,6 +51,6 @@ def nodes_of(source: Lowered) -> dict[Name, Factor | Rule]:
 
 
 def require_bayesian(source: Lowered) -> None:
-    if source.findings or any(isinstance(rule, AtLeast) for rule in source.rules):
+    if source.findings or any(map(_is_evidence, source.rules)):
         raise InvalidInput("A Bayesian network cannot hold evidence. Use the model without it.")
     nodes_of(source)

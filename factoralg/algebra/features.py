@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, with_scopes
+from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.polynomial import MAX_TABLE_VARIABLES
 from factoralg.algebra.rules.definitions import as_polynomial
 from factoralg.algebra.switches import values_of
 from factoralg.network.shape import Network, Shape
-from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 
@@ -30,23 +29,12 @@ def tables_of(model: Model, feature: Any, limits: Limits) -> Network:
     return Network(Shape(lowered(model).cards, own.shape.starts, positions[own.shape.members]), own.logs[sources])
 
 
-def with_features(model: Model, features: Sequence[Any], limits: Limits) -> tuple[Model, list[Array]]:
-    """The same distribution with a factor for each term, and each feature's values over all its entries."""
-    tables = [tables_of(model, feature, limits) for feature in features]
-    entries = lowered(model).expansion[0] + sum(len(table.logs) for table in tables)
-    limits.require_input(entries * (1 + len(tables) / 4), what="The model with its features")
-    for table in tables:
-        model = with_scopes(model, table.shape)
-    values, end = list[Array](), len(lowered(model).network.logs)
-    for table in reversed(tables):
-        values.insert(0, np.zeros(len(lowered(model).network.logs)))
-        values[0][end - len(table.logs) : end], end = table.logs, end - len(table.logs)
-    return model, values
-
-
-def tables_within(model: Model, part: Model) -> Network:
+def tables_within(model: Model, part: Model, limits: Limits) -> Network:
     """The log weights of a model over some of the same variables, with its evidence, in this one's numbering."""
     source, positions = lowered(part), np.array(lowered(model).positions(part.variables), np.int64)
+    source.require_fit(limits)
+    entries = sum(2.0 ** len(rule.scope) for rule in source.rules if len(rule.scope) <= MAX_TABLE_VARIABLES)
+    limits.require_input(entries, what="The tables of the model's rules")
     unaries = Network(Shape.of(source.cards, []).with_unaries_first(), source.state_logs)
     own = source.network.extended(unaries.select(np.array(sorted(source.findings), np.int64)))
     return Network(Shape(lowered(model).cards, own.shape.starts, positions[own.shape.members]), own.logs)

@@ -19,7 +19,6 @@ from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
 from factoralg.algebra.switches import on_state
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.network.core import Core, reduce
-from factoralg.network.relevance import conditional_slots
 from factoralg.network.runs import ranges, starts_of
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
@@ -67,7 +66,7 @@ class Lowered:
     ruled: Ruled | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key != "core"}
+        return {key: value for key, value in self.__dict__.items() if key not in ("core", "_plain")}
 
     def with_findings(self, findings: dict[int, tuple[Scalar, ...]]) -> Lowered:
         made = Lowered.__new__(Lowered)
@@ -78,7 +77,12 @@ class Lowered:
     @property
     def plain(self) -> Lowered:
         """Without the rules."""
-        return self if self.ruled is None else self.ruled.plain.with_findings(self.findings)
+        return self if self.ruled is None else self._plain
+
+    @cached
+    def _plain(self) -> Lowered:
+        assert self.ruled is not None
+        return self.ruled.plain.with_findings(self.findings)
 
     @property
     def rules(self) -> tuple[Rule, ...]:
@@ -263,10 +267,6 @@ class Lowered:
             logs = np.concatenate([np.empty(0), *(factor.log_weights.ravel() for factor in self.factors)])
         require_moderate(logs)
         return Network(shape, logs)
-
-    @_shared
-    def conditionals(self) -> Array:
-        return conditional_slots(self.network)
 
     @cached
     def state_logs(self) -> Array:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
-from itertools import compress
 from types import MappingProxyType
 from typing import Any
 
@@ -16,13 +15,11 @@ from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_sta
 from factoralg.algebra.lowering import Lowered, Ruled, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.rules.definitions import AtLeast, Gate, NoisyOr, Rule
+from factoralg.algebra.rules.definitions import Gate, NoisyOr, Rule
 from factoralg.algebra.scalars import Scalar, scalar
 from factoralg.algebra.switches import Switch, agreeing_labels
 from factoralg.algebra.term_arrays import pairwise_tables
 from factoralg.errors import InvalidInput, nearest, warn
-from factoralg.network.relevance import needed
-from factoralg.network.runs import ranges
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -161,8 +158,10 @@ class Model:
         """
         return self._lowered.potential(by_label=True)
 
-    def condition(self, evidence: Evidence | AtLeast | None) -> Model:
+    def condition(self, evidence: Evidence | Rule | None) -> Model:
         """A new model whose Z sums the states that agree. Observed variables stay, as point masses.
+
+        A rule as evidence joins the model's factors.
 
         Examples:
             >>> import factoralg as fa
@@ -172,10 +171,10 @@ class Model:
         """
         if evidence is None:
             return self
-        if isinstance(evidence, AtLeast):
+        if isinstance(evidence, Rule):
             return with_rules(self, [evidence])
         if not hasattr(evidence, "items"):
-            raise InvalidInput(f"Evidence is a mapping from variables to states, not {evidence!r}.")
+            raise InvalidInput(f"Evidence is a mapping from variables to states, or a rule, not {evidence!r}.")
         findings = dict(self._lowered.findings)
         for key, finding in evidence.items():
             i = self._lowered.position(key)
@@ -310,46 +309,14 @@ def with_rules(model: Model, rules: Sequence[Rule], places: Sequence[int] | None
 
 
 def with_network(model: Model, network: Network) -> Model:
-    """The same variables and evidence, with other factors. Chains that are unchanged are still known as rules."""
+    """The same variables and evidence, with other factors."""
     old = lowered(model)
     require_moderate(network.logs)
-    if (rules := old.network.rules if old.flat else None) is not None:
-        chains = network.logs[old.network.shape.offsets[rules.first_table] :][: len(rules.chain_logs)]
-        network = replace(network, rules=rules if np.array_equal(chains, rules.chain_logs) else None)
     return network_model(network, old.variables, old.labels, old.findings)
 
 
 def with_logs(model: Model, logs: Array) -> Model:
     return with_network(model, Network(lowered(model).network.shape, logs))
-
-
-def with_scopes(model: Model, shape: Shape) -> Model:
-    """The same distribution, with factors of weight 1 added last, so that their marginals can be read."""
-    return with_network(model, lowered(model).network.extended(Network(shape, np.zeros(shape.offsets[-1]))))
-
-
-def needed_for(model: Model, positions: Sequence[int] | None) -> Model:
-    """A smaller model with the same distribution of these variables or, without any, the same Z.
-
-    The variables that it does without are left with one state.
-    """
-    old, rules = lowered(model).plain, lowered(model).accumulators
-    if not rules and not old.conditionals.any() and (positions is None or not old.findings):
-        return model
-    targets, tables = None if positions is None else np.array(positions, np.int64), old.network.shape.count
-    shape = old.network.shape.extended(Shape.of(old.cards, (rule.scope for rule in rules)))
-    # A parity sums to 1 over any one of its variables, and a rule with an output over that.
-    summing = np.array([rule.cycles or v == rule.output for rule in rules for v in rule.scope], bool)
-    zeros = np.append(old.network.has_zeros, np.ones(len(rules), bool))
-    factors, variables = needed(shape, zeros, np.append(old.conditionals, summing), old.state_logs, targets)
-    if factors.all():
-        return model
-    part, cards = old.network.select(factors[:tables].nonzero()[0]), np.where(variables, old.cards, 1)
-    network = Network(Shape(cards, part.shape.starts, part.shape.members, ranks=shape.ranks), part.logs)
-    findings = {i: weights for i, weights in old.findings.items() if variables[i]}
-    made = network_model(network, old.variables, old.labels, findings)
-    lowered(made).__dict__["state_logs"] = old.state_logs[ranges(shape.state_starts[:-1], cards)]
-    return with_rules(made, list(compress(lowered(model).rules, factors[tables:])))
 
 
 def require_model(model: Any) -> Model:

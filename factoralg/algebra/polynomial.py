@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra import rewrites
+from factoralg.algebra import least_squares
 from factoralg.algebra.data.labels import aligned, is_labelled, labelled_table, order_of, with_rows
+from factoralg.algebra.least_squares import Term, Terms, collect, members
 from factoralg.algebra.names import name_of, names_of, ordered
-from factoralg.algebra.rewrites import Term, Terms, collect, members
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar
 from factoralg.algebra.term_arrays import (
     Block,
@@ -333,7 +333,9 @@ class Polynomial:
 
     def _recoded(self, scale: Scalar, shift: Scalar) -> Polynomial:
         Limits.of().require_input(8 * sum(2.0 ** min(len(term), 900) for term in self._terms), what="The polynomial")
-        return self._of(not self._spins, _state=(rewrites.shifted(self._terms, lambda _: shift, scale), self._names))
+        return self._of(
+            not self._spins, _state=(least_squares.shifted(self._terms, lambda _: shift, scale), self._names)
+        )
 
     def _means(self, means: Mapping[Name, Scalar] | None) -> dict[Name, Scalar]:
         given = {name_of(key): scalar(value, "A mean") for key, value in ({} if means is None else means).items()}
@@ -353,7 +355,7 @@ class Polynomial:
 
     def remove_interaction(self, scope: Iterable[Name], *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
         """The nearest polynomial with no term that holds all of `scope`."""
-        dropped = rewrites.dropped_part(self._terms.items(), frozenset(self._known(scope)), self._means(means))
+        dropped = least_squares.dropped_part(self._terms.items(), frozenset(self._known(scope)), self._means(means))
         return self - self._with(dropped)
 
     def project(self, scopes: Iterable[Iterable[Name]], *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
@@ -361,12 +363,12 @@ class Polynomial:
         allowed: set[Term] = {frozenset()}
         for scope in map(self._known, scopes):
             allowed.update(frozenset(part) for size in range(len(scope)) for part in combinations(scope, size + 1))
-        return self._with(rewrites.project(self._terms, allowed, self._means(means)))
+        return self._with(least_squares.project(self._terms, allowed, self._means(means)))
 
     def mean_squared_error(self, other: Polynomial | Scalar, *, means: Mapping[Name, Scalar] | None = None) -> Scalar:
         """E[(self - other)²] under independent variables, exactly."""
         difference = self - other
-        return rewrites.mean_square(difference._terms, difference._means(means), difference._spins)
+        return least_squares.mean_square(difference._terms, difference._means(means), difference._spins)
 
     def _coding_with(self, other: Polynomial) -> bool:
         if self._spins != other._spins and self._names and other._names:

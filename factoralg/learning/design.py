@@ -110,4 +110,4 @@ def _states(parts: list[Polynomial | Model]) -> dict[Name, Any]:
 
 
 def _tables(model: Model, part: Polynomial | Model, limits: Limits) -> Network:
-    return tables_of(model, part, limits) if isinstance(part, Polynomial) else tables_within(model, part)
+    return tables_of(model, part, limits) if isinstance(part, Polynomial) else tables_within(model, part, limits)

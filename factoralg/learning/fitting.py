@@ -24,7 +24,7 @@ from factoralg.learning.climb import FLAT_TRUNCATED, Climb, Penalty, involved, u
 from factoralg.learning.data import Data, rows_note
 from factoralg.learning.design import Design, Feature
 from factoralg.learning.likelihood import LogLikelihood, PseudoLikelihood
-from factoralg.methods.protocol import resolve
+from factoralg.methods.choice import resolve
 from factoralg.network.shape import Name
 from factoralg.results import ESTIMATE, EXACT, labelled
 from factoralg.runtime.jit import Array

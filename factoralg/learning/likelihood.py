@@ -8,17 +8,20 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.data.rows import MISSING
-from factoralg.algebra.model import Model, lowered, table_model, with_logs, with_rules
+from factoralg.algebra.model import lowered, table_model, with_rules
 from factoralg.learning.cases import Cases
 from factoralg.learning.data import Data
 from factoralg.learning.design import Design
-from factoralg.methods.protocol import pinned, plainly_exact
-from factoralg.methods.rules.expansion import expanded
+from factoralg.methods.choice import plainly_exact
+from factoralg.methods.protocol import pinned
 from factoralg.methods.truncated.nearby import Nearby
 from factoralg.network.core import clamped
 from factoralg.network.runs import expected, ranges, reduce_runs
 from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
+from factoralg.problem import Problem
+from factoralg.queries.question import Question
+from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
@@ -90,12 +93,10 @@ class LogLikelihood:
         ruled = with_rules(
             table_model(shape, np.zeros(len(design.base)), True, names, lowered(design.blank).labels), design.rules
         )
-        self._whole = expanded(ruled, limits)
-        planned, self._chains = (
-            pinned(method, self._whole, limits),
-            lowered(self._whole).network.logs[len(design.base) :],
-        )
-        self._runner = planned.runner(self._whole, limits, 100) if plainly_exact(planned) else None
+        self._whole = Question(Problem.of(ruled), method, limits).rewritten(Goal.TABLES).problem
+        self._chains = self._whole.network.logs[len(design.base) :]
+        exact = plainly_exact(pinned(method, self._whole, limits))
+        self._runner = None if exact is None else exact.runner(self._whole, limits, 100)
         self.exact, self._plans = self._runner is not None, list[Nearby]()
 
         rows, variables, labels = _gaps(shape, data)
@@ -155,24 +156,24 @@ class LogLikelihood:
             return self._data.soft.get(row, np.zeros(self._design.core.unary_count))
         return clamped(self._design.core.shape, self._data.states[row], self._data.states[row] != MISSING)
 
-    def _planned_for(self, model: Model) -> Nearby:
-        shape = lowered(model).core.shape
+    def _planned_for(self, problem: Problem) -> Nearby:
+        shape = problem.core.shape
         found = next((plan for plan in self._plans if plan.shape.same_as(shape)), None)
         if found is None:
-            found = Nearby(self._method, model, self._limits)
+            found = Nearby(self._method, problem, self._limits)
             self._plans[_KEPT_PLANS - 1 :] = [found]
         return found
 
     def _solved(self, logs: Array) -> tuple[Array, Array, float]:
         """For rows of logs: log Z, the beliefs, and the error of the first log Z."""
-        core, size = lowered(self._whole).core, logs.shape[1]
+        core, size = self._whole.core, logs.shape[1]
         if self._runner is not None and not len(self._chains):
             log_zs, beliefs = self._runner.many_beliefs(logs, core.shape.count)
             return log_zs, beliefs, 0.0
         logs = np.hstack([logs, np.tile(self._chains, (len(logs), 1))])
         if self._runner is None:
-            model = with_logs(self._whole, logs[0].copy())
-            log_zs, beliefs, error = self._planned_for(model)(model, logs)
+            problem = self._whole.reweighted(logs[0, :size])
+            log_zs, beliefs, error = self._planned_for(problem)(problem, logs)
             return log_zs, beliefs[:, :size], error
         log_zs, beliefs = self._runner.many_beliefs(np.array([core.gather(row) for row in logs]), core.shape.count)
         return log_zs, np.pad(beliefs, ((0, 0), (0, 1)))[:, core.entry_targets[:size]], 0.0

@@ -9,18 +9,18 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.bayesian import cycle_in, require_bayesian
-from factoralg.algebra.data.labels import is_labelled
-from factoralg.algebra.data.rows import MISSING, Rows, columns_of, is_missing
-from factoralg.algebra.evidence import Likelihood, OneOf
-from factoralg.algebra.model import Model, lowered, table_model
-from factoralg.algebra.names import name_of, names_of, ordered
+from factoralg.algebra.bayesian import require_bayesian
+from factoralg.algebra.data.rows import MISSING, Rows
+from factoralg.algebra.factor import States
+from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, require_range, warn
 from factoralg.learning.counts import ExpectedCounts
 from factoralg.learning.data import row_weights, rows_note
 from factoralg.learning.fixed_point import fixed_point
-from factoralg.network.runs import normalized, reduce_runs, spread, starts_of
-from factoralg.network.shape import Name, Shape
+from factoralg.learning.parameters import Parameters
+from factoralg.learning.structure import declared_states, network_of, require_room
+from factoralg.network.runs import normalized, reduce_runs, spread
+from factoralg.network.shape import Name
 from factoralg.results import ExactNumber
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
@@ -31,6 +31,12 @@ from factoralg.text import as_html, as_text, note_lines
 _BLUR = 0.01
 # No probability falls below this on the way, so that every row of data stays possible. A smaller count is none.
 _LEAST = 1e-14
+# A fixed point is shaken with this share of random tables, at most so many times. Less may fall back to a saddle.
+_SHAKE, _MOST_SHAKES = 0.5, 3
+# A shake has led somewhere better if it gains this share of the objective, which is far more than a tolerance leaves.
+_GAIN = 1e-6
+# Latent variables that a note lists.
+_NAMED = 8
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -71,6 +77,7 @@ def fit_tables(
     *,
     prior: float = 1.0,
     weights: Any = None,
+    latent: States | None = None,
     tolerance: float = 1e-5,
     max_iterations: int = 2000,
     rng: Any = 0,
@@ -79,9 +86,10 @@ def fit_tables(
 ) -> TablesFit:
     """The tables of a Bayesian network that make the data most likely, once `prior` is added to every expected count.
 
-    `network` is a Bayesian network, or a mapping from each child to its parents. `data` is what `fit` takes, and
-    `weights` has a number for each row. It stops within about `tolerance` of the fixed point. Where variables are
-    latent, a network gives the start, and for a mapping `rng` draws one.
+    `network` is a Bayesian network, whose gates stay and whose noisy-ors are fitted. Or it maps each child to its
+    parents, and `latent` gives the labels, or their count, of each variable that is no column. `data` is what `fit`
+    takes, and `weights` has a number for each row. It stops within about `tolerance` of the fixed point. Where
+    variables are latent, a network gives the start, and for a mapping `rng` draws one.
 
     Examples:
         >>> import factoralg as fa
@@ -95,100 +103,115 @@ def fit_tables(
     limits = Limits.of(memory, threads)
     data = list(data) if hasattr(data, "__next__") else data
     if isinstance(network, Model):
-        require_bayesian(lowered(network))
-        shape, names, labels = lowered(network).shape, network.variables, lowered(network).labels
-    else:
-        shape, names, labels = _structure(network, data)
-    limits.require_input(8 * np.exp2(np.minimum(shape.bits, 900)).sum(), len(names), "The network's tables")
-    blank = table_model(shape, np.zeros(shape.offsets[-1]), True, names, labels)
-    rows = Rows(blank, data)
+        _require_fittable(network, latent, limits)
+    model = network if isinstance(network, Model) else network_of(network, data, latent, limits)
+    rows, parameters = Rows(model, data), Parameters(model, limits)
     shares = row_weights(rows, data, weights)
-    widths = shape.cards[shape.members[shape.starts[1:] - 1]]
-    lines = starts_of(widths.repeat(shape.sizes // widths))  # where each distribution of a child begins
-    counts = ExpectedCounts(blank, rows, shares, limits)
-
-    def improved(tables: Array) -> tuple[float, Array]:
-        log_likelihood, found = counts(tables)
-        return log_likelihood + prior * float(np.log(tables).sum()), normalized(found + prior, lines)
-
-    if counts.is_complete:
-        tables, iterations, converged = normalized(counts.observed + prior, lines), 1, True
-    else:
-        start = normalized(counts.observed + max(prior, 1.0), lines)
-        if _has_latent(rows, shares):
-            start = _latent_start(network, lines, generator(rng))
-        with limits.shown() as watched:
-            tables, iterations, converged = fixed_point(
-                improved,
-                start,
-                lambda point: normalized(np.maximum(point, _LEAST), lines),
-                tolerance,
-                max_iterations,
-                watched,
-            )
-    if not converged:
-        warn(f"The tables did not settle in {iterations:,} iterations. Raise max_iterations.", ConvergenceWarning)
-    log_likelihood, found = counts(tables)
-    unseen = reduce_runs(np.add, found, lines) < math.sqrt(_LEAST) * shares[shares > 0].min()
-    tables = np.where(spread(unseen, lines), normalized(np.ones(len(tables)), lines), tables)
-    used, notes = int(np.count_nonzero(shares)), []
-    if unseen.any():
-        notes.append(
-            f"{unseen.sum():,} of the {len(unseen):,} rows are uniform, as no data shows their parents' states."
-        )
-    note = " ".join([*notes, *rows_note(used, len(rows))])
+    counts = ExpectedCounts(parameters.problem, parameters.conditionals, rows, shares, limits)
+    climb, hidden = _Climb(parameters, counts, prior, tolerance, max_iterations), _latent_names(rows, shares)
+    with limits.shown() as watched:
+        if counts.is_complete:
+            values = climb.counted(prior)
+        elif not hidden:
+            values = climb.run(climb.counted(max(prior, 1.0)), watched)
+        elif isinstance(network, Model):
+            values = climb.past_saddles(_blurred(parameters.given(), parameters.lines), generator(rng), watched)
+        else:
+            values = climb.run(_random(parameters.lines, generator(rng)), watched)
+    if not climb.converged:
+        warn(f"The tables did not settle in {climb.steps:,} iterations. Raise max_iterations.", ConvergenceWarning)
+    log_likelihood, found = climb.expected(values)
+    unseen = reduce_runs(np.add, found, parameters.lines) < math.sqrt(_LEAST) * shares[shares > 0].min()
+    values = np.where(spread(unseen, parameters.lines), normalized(np.ones(len(values)), parameters.lines), values)
+    used = int(np.count_nonzero(shares))
+    note = " ".join([*_latent_note(hidden), *_unseen_note(unseen), *rows_note(used, len(rows))])
     return TablesFit(
-        table_model(shape, tables, False, names, labels), ExactNumber(log_likelihood), converged, used, iterations, note
+        parameters.model_of(values), ExactNumber(log_likelihood), climb.converged, used, max(climb.steps, 1), note
     )
 
 
-def _has_latent(rows: Rows, shares: Array) -> bool:
-    seen = np.array([(column[shares > 0] != MISSING).any() for column in rows.states.T])
-    return not seen.all()
+class _Climb:
+    """Expectation-maximisation. `steps` counts those of all its runs."""
 
+    def __init__(
+        self, parameters: Parameters, counts: ExpectedCounts, prior: float, tolerance: float, most: int
+    ) -> None:
+        self._parameters = parameters
+        self._counts = counts
+        self._prior = prior
+        self._tolerance = tolerance
+        self._most = most
+        self.steps = 0
+        self.converged = True
 
-def _latent_start(network: Any, lines: Array, rng: np.random.Generator) -> Array:
-    """Counts would leave a latent variable's states alike, which is a fixed point."""
-    if not isinstance(network, Model):
-        return normalized(rng.gamma(2.0, size=lines[-1]), lines)
-    tables = np.exp(lowered(network).network.logs)
-    blurred = spread(reduce_runs(np.minimum, tables, lines) < _LEAST, lines)
-    return normalized(tables + _BLUR * blurred * normalized(np.ones(len(tables)), lines), lines)
+    def counted(self, prior: float) -> Array:
+        """From the rows that show a table whole."""
+        return normalized(self._counts.observed[self._parameters.entries] + prior, self._parameters.lines)
 
+    def expected(self, values: Array) -> tuple[float, Array]:
+        log_likelihood, found = self._counts(self._parameters.logs_of(values))
+        return log_likelihood, found[self._parameters.entries]
 
-def _structure(parents: Any, data: Any) -> tuple[Shape, tuple[Name, ...], dict[Name, tuple[Any, ...]]]:
-    """A variable that no row shows has the states 0 and 1, unless its column is a Categorical."""
-    if not isinstance(parents, Mapping) or not parents:
-        raise InvalidInput(
-            'Expected a Bayesian network, or a mapping from children to parents such as {"wet": ["rain"]}.'
+    def _improved(self, values: Array) -> tuple[float, Array]:
+        log_likelihood, found = self.expected(values)
+        objective = log_likelihood + self._prior * float(np.log(values).sum())
+        return objective, normalized(found + self._prior, self._parameters.lines)
+
+    def _feasible(self, values: Array) -> Array:
+        return normalized(np.maximum(values, _LEAST), self._parameters.lines)
+
+    def run(self, start: Array, limits: Limits) -> Array:
+        left = self._most - self.steps
+        values, steps, self.converged = fixed_point(
+            self._improved, start, self._feasible, self._tolerance, left, limits
         )
-    families = {
-        name_of(child): names_of(() if own is None else own, f"list of parents of {child!r}")
-        for child, own in parents.items()
-    }
-    if cycle := cycle_in(families):
-        raise InvalidInput(f"The network has a cycle: {cycle[0]!r} is its own ancestor.")
-    names = ordered(name for child, own in families.items() for name in (*own, child))
-    columns = {name_of(name): values for name, values in columns_of(Model(variables=names), data)[1]}
-    labels = {name: _labels(name, columns.get(name, ()), data) or (0, 1) for name in names}
-    numbers = {name: i for i, name in enumerate(names)}
-    scopes = ([numbers[one] for one in (*families.get(name, ()), name)] for name in names)
-    return Shape.of([len(labels[name]) for name in names], scopes), names, labels
+        self.steps += steps
+        return values
+
+    def past_saddles(self, start: Array, rng: np.random.Generator, limits: Limits) -> Array:
+        """A start that treats latent states or variables alike stays so. A shake tells such a point from a maximum."""
+        best = self.run(start, limits)
+        reached = self._improved(self._feasible(best))[0]
+        for _ in range(_MOST_SHAKES):
+            if not self.converged or self.steps == self._most:
+                break
+            other = self.run((1 - _SHAKE) * best + _SHAKE * _random(self._parameters.lines, rng), limits)
+            if (objective := self._improved(self._feasible(other))[0]) <= reached + _GAIN * abs(reached):
+                self.converged = True
+                break
+            best, reached = other, objective
+        return best
 
 
-def _labels(name: Name, values: Any, data: Any) -> tuple[Any, ...]:
-    if is_labelled(data) and name in data and hasattr(data[name], "cat"):
-        return tuple(data[name].cat.categories.tolist())
-    if isinstance(values, np.ndarray):
-        values = (np.unique(values) if values.dtype.kind in "biuf" else values).tolist()
-    found: dict[Any, None] = {}
-    for value in values:
-        if isinstance(value, OneOf | set):
-            found |= dict.fromkeys(value.states if isinstance(value, OneOf) else value)
-        elif isinstance(value, Likelihood):
-            found |= dict.fromkeys(value.weights) if isinstance(value.weights, Mapping) else {}
-        elif not isinstance(value, list):
-            found[value] = None
-    labels = [name_of(label) for label in found if not is_missing(label)]
-    # A gap turns a column of whole numbers into floats.
-    return ordered(map(int, labels) if all(type(one) is float and one.is_integer() for one in labels) else labels)
+def _require_fittable(network: Model, latent: States | None, limits: Limits) -> None:
+    require_bayesian(lowered(network))
+    require_room(lowered(network).plain.shape, limits)
+    for name, labels in declared_states(latent, network.variables).items():
+        if labels not in (network.states[name], tuple(range(len(network.states[name])))):
+            raise InvalidInput(f"latent= gives {name!r} other states than the network does: {network.states[name]}.")
+
+
+def _latent_names(rows: Rows, shares: Array) -> list[Name]:
+    softly = {i for row, findings in rows.soft.items() if shares[row] > 0 for i in findings}
+    seen = ((column[shares > 0] != MISSING).any() for column in rows.states.T)
+    return [name for i, (name, shown) in enumerate(zip(rows.model.variables, seen)) if not shown and i not in softly]
+
+
+def _random(lines: Array, rng: np.random.Generator) -> Array:
+    """Counts would leave a latent variable's states alike, which is a fixed point."""
+    return normalized(rng.gamma(2.0, size=lines[-1]), lines)
+
+
+def _blurred(values: Array, lines: Array) -> Array:
+    has_zero = spread(reduce_runs(np.minimum, values, lines) < _LEAST, lines)
+    return normalized(values + _BLUR * has_zero * normalized(np.ones(len(values)), lines), lines)
+
+
+def _latent_note(names: list[Name]) -> list[str]:
+    listed = ", ".join(map(repr, names[:_NAMED])) + f" and {len(names) - _NAMED:,} more" * (len(names) > _NAMED)
+    return [f"Latent, as no row shows them: {listed}."] if names else []
+
+
+def _unseen_note(unseen: Array) -> list[str]:
+    note = f"{unseen.sum():,} of the {len(unseen):,} rows are uniform, as no data shows their parents' states."
+    return [note] if unseen.any() else []

@@ -7,12 +7,12 @@ from collections.abc import Iterable
 from dataclasses import replace
 from typing import Any
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.search import SEARCH_WORK, repaired, tamed
 from factoralg.network.core import Core
 from factoralg.network.estimate import Claim, Estimate, bounded, combine
 from factoralg.network.rounding import ceiling, rounding_margin
 from factoralg.network.runs import run_argmax
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, LOWER_BOUND, UPPER_BOUND, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -23,9 +23,9 @@ _SEARCH_ROUNDS = 20_000
 _LEAST_ERROR = 1e-13
 
 
-def working_core(model: Model, limits: Limits) -> Core:
+def working_core(problem: Problem, limits: Limits) -> Core:
     """The model's core, with enormous penalties tamed."""
-    return tamed(lowered(model).core, limits)
+    return tamed(problem.core, limits)
 
 
 def free_bounds(core: Core, beliefs: Array, limits: Limits, rounds: float = _SEARCH_ROUNDS) -> Estimate:
@@ -50,20 +50,20 @@ def _stated(core: Core, log_z: Claim, floor: float) -> Claim:
 
 
 def unjudged(
-    model: Model, core: Core, beliefs: Array, log_z: float, kind: str, method: Any, limits: Limits, **details: Any
+    problem: Problem, core: Core, beliefs: Array, log_z: float, kind: str, method: Any, limits: Limits, **details: Any
 ) -> Inference:
     """The result of a method that has no idea of its own error."""
     found = bounded_log_z(core, beliefs, Claim.of(log_z, math.inf), kind, limits)
-    return Inference.of(model, core, beliefs, found.value, kind, method, log_z_error=found.error, **details)
+    return Inference.of(problem, core, beliefs, found.value, kind, method, log_z_error=found.error, **details)
 
 
-def answer_of(model: Model, core: Core, records: Iterable[Estimate], method: Any, **details: Any) -> Inference:
+def answer_of(problem: Problem, core: Core, records: Iterable[Estimate], method: Any, **details: Any) -> Inference:
     """The result that the records of some stages support."""
     found = combine(records)
     assert found.log_z and found.marginals and found.beliefs is not None
     log_z, error = _stated(core, found.log_z, found.floor), float(min(found.marginals.error + _LEAST_ERROR, 1))
     made = Inference.of(
-        model, core, found.beliefs, log_z.value, ESTIMATE, method, error=error, log_z_error=log_z.error, **details
+        problem, core, found.beliefs, log_z.value, ESTIMATE, method, error=error, log_z_error=log_z.error, **details
     )
     made.factor_marginals.error = float(min(1.0, error + max(found.entry_error, 0)))
     return made

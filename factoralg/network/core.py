@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.errors import ImpossibleEvidence
+from factoralg.network.chains import ChainedRules
 from factoralg.network.runs import owners_of, ranges, reduce_runs, spread
 from factoralg.network.shape import Network, Shape, is_extreme
 from factoralg.runtime.jit import Array, kernel, tight
@@ -28,6 +29,7 @@ class Core(Network):
     kept: Array  # the source's entries that are left
     targets: Array  # for each of those, ours that it was added to
     state_targets: Array  # the same for each state of the source, or -1
+    rules: ChainedRules | None = None  # those that the source's chains stand for
 
     @cached
     def entry_targets(self) -> Array:
@@ -99,6 +101,14 @@ class Core(Network):
     def entry_marginals(self, beliefs: Array) -> Array:
         return np.append(beliefs, 0.0)[self.entry_targets]
 
+    def beliefs_from(self, states: Array, entries: Array) -> Array:
+        """The reverse of `state_marginals` and `entry_marginals`."""
+        beliefs = np.zeros(len(self.logs))
+        beliefs[self.targets] = entries[self.kept]
+        beliefs[self.state_targets[self.alive]] = states[self.alive]
+        beliefs[-1] = 1.0
+        return beliefs
+
     def own_state(self, state: Array) -> Array:
         """The reverse of `source_state`, for a state that is left."""
         return (
@@ -117,7 +127,7 @@ class Core(Network):
         return kept[first + rank] - starts[:-1]
 
 
-def reduce(network: Network, state_logs: Array | None = None) -> Core:
+def reduce(network: Network, state_logs: Array | None = None, rules: ChainedRules | None = None) -> Core:
     """The core of a network under evidence, given as a log weight for each state. Raises if it finds that Z = 0."""
     source = network.shape
     evidence = np.zeros(source.state_starts[-1]) if state_logs is None else state_logs
@@ -144,10 +154,7 @@ def reduce(network: Network, state_logs: Array | None = None) -> Core:
     varying = alive & spread(free, source.state_starts)
     state_targets = np.where(varying, np.cumsum(varying) - 1, np.where(alive, constant, -1))
 
-    rules = None if isinstance(network, Core) else network.rules  # they are in the numbers of a model's own network
-    core = Core(
-        shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, *entries, state_targets, rules=rules
-    )
+    core = Core(shape, np.empty(constant + 1), source, np.flatnonzero(free), alive, *entries, state_targets, rules)
     core.logs[:] = (core.weigh if network.is_extreme else core.gather)(network.logs, state_logs)
     if core.logs[-1] == -np.inf:
         raise ImpossibleEvidence

@@ -1,82 +1,120 @@
-"""The tables that a question can do without. They are found by their numbers, so any model may have them."""
+"""The factors that a question can do without. They are found by their numbers, so any model may have them."""
 
 import numpy as np
 
-from factoralg.network.runs import reduce_runs
-from factoralg.network.shape import Network, Shape
+from factoralg.network.shape import Shape
 from factoralg.runtime.jit import Array, kernel
 
-# A table is dropped only if it sums to 1 this nearly.
-_TOLERANCE = 1e-12
 
+def barren_slots(shape: Shape, conditionals: Array, held: Array, ignored: Array) -> Array:
+    """Sums out each variable that is not held and is left with only one factor, which sums to 1 over it.
 
-def conditional_slots(network: Network) -> Array:
-    """For each slot, whether its table sums to 1 over its variable, whatever the states of the others."""
-    shape, found = network.shape, np.zeros(len(network.shape.members), bool)
-    if not len(found):
-        return found
-    weights, cards = np.exp(np.minimum(network.logs, 1)), shape.cards[shape.members]
-    # The sum of the whole table rules out nearly all that are no conditionals.
-    means = (reduce_runs(np.add, weights, shape.offsets) / shape.sizes)[shape.slot_factors]
-    for slot in np.flatnonzero(np.abs(means * cards - 1) < 1e3 * _TOLERANCE).tolist():
-        table = shape.table(weights, shape.slot_factors[slot]).reshape(-1, cards[slot], shape.strides[slot])
-        found[slot] = np.abs(table.sum(axis=1) - 1).max() <= _TOLERANCE
-    return found
-
-
-def needed(
-    shape: Shape, has_zeros: Array, conditionals: Array, state_logs: Array, targets: Array | None
-) -> tuple[Array, Array]:
-    """Marks on the factors and variables that Z depends on or, with `targets`, those variables' distribution.
-
-    A part that evidence separates from the targets stays if it has zeros, as it may make the evidence impossible.
+    Returns the slot of each such variable in that factor, children before their parents. Marked factors are ignored.
     """
-    states = reduce_runs(np.add, (state_logs > -np.inf).astype(np.int64), shape.state_starts)
-    held = reduce_runs(np.logical_or, state_logs != 0, shape.state_starts)
-    wanted = np.zeros(len(held), bool)
-    wanted[[] if targets is None else targets] = True
-    seeds = has_zeros | (targets is None)
-    seeds[shape.slot_factors[wanted[shape.members]]] = True
     layout = shape.starts, shape.members, shape.slot_factors, *shape.slots_by_variable
-    factors, summed = _needed.sized(20 * len(shape.members))(layout, conditionals, held | wanted, states > 1, seeds)
-    variables = held | wanted if targets is not None else ~summed
-    variables[shape.members[factors[shape.slot_factors]]] = True
-    return factors, variables
+    return _barren.sized(15 * len(shape.members))(layout, conditionals, held, ~ignored)
+
+
+def connected(shape: Shape, seeds: Array, free: Array) -> Array:
+    """Marks the factors that free variables join to one of the seeds."""
+    layout = shape.starts, shape.members, shape.slot_factors, *shape.slots_by_variable
+    return _connected.sized(10 * len(shape.members))(layout, seeds.copy(), free.copy())
+
+
+def pieces_of(shape: Shape, free: Array, present: Array) -> tuple[Array, Array]:
+    """The present factors that the free variables join, piece after piece, and where each piece begins."""
+    layout = shape.starts, shape.members, shape.slot_factors, *shape.slots_by_variable
+    return _pieces.sized(60 * int(free.sum()))(layout, np.flatnonzero(free), free.copy(), present.copy())
+
+
+def with_ancestors(shape: Shape, homes: Array, factors: Array) -> Array:
+    """Marks these factors and, in turn, the home of each of their variables that has one."""
+    return _with_ancestors.sized(5 * len(shape.members))(shape.starts, shape.members, homes, factors)
 
 
 @kernel
-def _needed(layout: tuple, conditionals: Array, held: Array, free: Array, seeds: Array) -> tuple[Array, Array]:
-    """Sums out each variable that is left with only its own conditional, and then spreads from the seeds."""
+def _barren(layout: tuple, conditionals: Array, held: Array, left: Array) -> Array:
     starts, members, slot_factors, use_starts, uses = layout
     count = len(held)
-    left, summed, reached = np.ones(len(seeds), np.bool_), np.zeros(count, np.bool_), np.zeros(len(seeds), np.bool_)
-    degrees, stack, top = np.full(count, 0), np.arange(count + len(members) + len(seeds)), count
+    degrees, found, done = np.full(count, 0), np.full(count, 0), 0
+    stack, top = np.arange(count + len(members)), count
     for slot in range(len(members)):
-        degrees[members[slot]] += 1
+        degrees[members[slot]] += 1 if left[slot_factors[slot]] else 0
     while top:
         top -= 1
         v = stack[top]
         for use in range(use_starts[v], use_starts[v + 1] if degrees[v] == 1 and not held[v] else 0):
             factor = slot_factors[uses[use]]
             if left[factor] and conditionals[uses[use]]:
-                left[factor], summed[v] = False, True
+                left[factor], found[done] = False, uses[use]
+                done += 1
                 for slot in range(starts[factor], starts[factor + 1]):
                     degrees[members[slot]] -= 1
                     stack[top] = members[slot]
                     top += 1
-    for factor in range(len(seeds)):
-        if seeds[factor] and left[factor]:
-            reached[factor], stack[top] = True, factor
+    return found[:done]
+
+
+@kernel
+def _connected(layout: tuple, reached: Array, unvisited: Array) -> Array:
+    starts, members, slot_factors, use_starts, uses = layout
+    stack, top = np.arange(len(reached)), 0
+    for factor in range(len(reached)):
+        if reached[factor]:
+            stack[top] = factor
             top += 1
     while top:
         top -= 1
         factor = stack[top]
         for slot in range(starts[factor], starts[factor + 1]):
             v = members[slot]
-            for use in range(use_starts[v], use_starts[v + 1] if free[v] and degrees[v] else 0):
+            for use in range(use_starts[v], use_starts[v + 1] if unvisited[v] else 0):
                 other = slot_factors[uses[use]]
-                if left[other] and not reached[other]:
+                if not reached[other]:
                     reached[other], stack[top] = True, other
                     top += 1
-            degrees[v] = 0
-    return reached, summed
+            unvisited[v] = False
+    return reached
+
+
+@kernel
+def _pieces(layout: tuple, variables: Array, unvisited: Array, unlisted: Array) -> tuple[Array, Array]:
+    starts, members, slot_factors, use_starts, uses = layout
+    factors, firsts, stack = np.empty(len(unlisted), np.int64), np.zeros(len(variables) + 1, np.int64), variables.copy()
+    listed, count = 0, 0
+    for first in variables:
+        if not unvisited[first]:
+            continue
+        stack[0], top, unvisited[first] = first, 1, False
+        while top:
+            top -= 1
+            v = stack[top]
+            for use in range(use_starts[v], use_starts[v + 1]):
+                factor = slot_factors[uses[use]]
+                if unlisted[factor]:
+                    factors[listed], unlisted[factor] = factor, False
+                    listed += 1
+                    for slot in range(starts[factor], starts[factor + 1]):
+                        if unvisited[members[slot]]:
+                            stack[top], unvisited[members[slot]] = members[slot], False
+                            top += 1
+        count += 1
+        firsts[count] = listed
+    return factors[:listed], firsts[: count + 1]
+
+
+@kernel
+def _with_ancestors(starts: Array, members: Array, homes: Array, factors: Array) -> Array:
+    reached, stack, top = np.zeros(len(starts) - 1, np.bool_), np.arange(len(starts)), 0
+    for factor in factors:
+        reached[factor], stack[top] = True, factor
+        top += 1
+    while top:
+        top -= 1
+        factor = stack[top]
+        for slot in range(starts[factor], starts[factor + 1]):
+            home = homes[members[slot]]
+            if home >= 0 and not reached[home]:
+                reached[home], stack[top] = True, home
+                top += 1
+    return reached

@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.network.rules import Rules
 from factoralg.network.runs import owners_of, ranges, reduce_runs, starts_of
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
@@ -17,6 +16,8 @@ from factoralg.runtime.threads import cached
 Name = Any  # any hashable. Below the algebra, a name is only passed along
 # A log weight of this size rounds those that are added to it by more than 1e-11.
 EXTREME = 1e5
+# A table counts as a conditional distribution only if its rows sum to 1 this nearly.
+CONDITIONAL_TOLERANCE = 1e-12
 
 
 @dataclass(frozen=True, eq=False)
@@ -158,7 +159,6 @@ class Network:
 
     shape: Shape
     logs: Array
-    rules: Rules | None = field(default=None, kw_only=True)
 
     @cached
     def is_extreme(self) -> bool:
@@ -168,6 +168,23 @@ class Network:
     def has_zeros(self) -> Array:
         """For each factor."""
         return reduce_runs(np.minimum, self.logs, self.shape.offsets) == -np.inf
+
+    @cached
+    def conditionals(self) -> Array:
+        """For each slot, whether its table sums to 1 over its variable, whatever the states of the others."""
+        shape, found = self.shape, np.zeros(len(self.shape.members), bool)
+        weights, cards = np.exp(np.minimum(self.logs, 1)), shape.cards[shape.members]
+        # The sum of the whole table rules out nearly all that are no conditionals.
+        means = (reduce_runs(np.add, weights, shape.offsets) / shape.sizes)[shape.slot_factors]
+        slots = np.flatnonzero(np.abs(means * cards - 1) < 1e3 * CONDITIONAL_TOLERANCE)
+        layouts = np.stack([shape.sizes[shape.slot_factors[slots]], cards[slots], shape.strides[slots]])
+        order = np.lexsort(layouts)
+        for alike in np.split(order, 1 + np.flatnonzero(np.diff(layouts[:, order]).any(axis=0))) if len(slots) else ():
+            size, card, stride = layouts[:, alike[0]].tolist()
+            tables = weights[shape.offsets[shape.slot_factors[slots[alike]], None] + np.arange(size)]
+            sums = tables.reshape(len(alike), -1, card, stride).sum(axis=2)
+            found[slots[alike]] = (np.abs(sums - 1) <= CONDITIONAL_TOLERANCE).all(axis=(1, 2))
+        return found
 
     def extended(self, other: Network) -> Network:
         return Network(self.shape.extended(other.shape), np.append(self.logs, other.logs))

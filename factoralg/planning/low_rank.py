@@ -7,7 +7,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factoralg.network.rules import without_helpers
+from factoralg.network.chains import without_helpers
 from factoralg.network.shape import Name
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.frontier import Sweep
@@ -29,7 +29,7 @@ class TrainPlan(Plan):
     exact = False
 
     def __init__(self, sweep: Sweep, rank: int, names: Sequence[Name], memory: int, tau: int) -> None:
-        self.sweep, self.rank, self.names, self.tau, self.memory = sweep, rank, names, tau, memory
+        self.sweep, self.rank, self.names, self.tau = sweep, rank, names, tau
         states, count = int(sweep.shape.cards.max()), len(sweep.operations)
         self._site, self._slot_flops = states * rank**2, 3 * (states * rank) ** 3
         self.width, self.flops = whole_bits(math.log2(self._site)), sweep.work * self._slot_flops
@@ -45,7 +45,7 @@ class TrainPlan(Plan):
             if self.peak_bytes <= memory:
                 break
 
-    @property
+    @cached
     def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one pass each way."""
         recomputing = 1 if self.segment >= len(self.sweep.operations) else 1.4

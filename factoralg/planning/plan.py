@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import dataclass
 from heapq import nlargest
@@ -9,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.network.rules import without_helpers
+from factoralg.network.chains import without_helpers
 from factoralg.network.shape import Name
 from factoralg.planning.junction import JunctionTree
 from factoralg.planning.schedule import Program
@@ -59,12 +60,24 @@ def equation_of(inputs: Sequence[Sequence[Any]], outputs: Sequence[Sequence[Any]
     return "->".join(sides)
 
 
+@dataclass(frozen=True)
+class Removal:
+    """One of a plan's `rewrites`: its name, and what it removed."""
+
+    name: str
+    removed: str
+
+    def __str__(self) -> str:
+        return f"{self.name}: {self.removed}"
+
+
 class Plan:
     """What a run costs and does. Printing it gives the cost table.
 
     `width` is log2 of the largest clique's table, rounded up. `flops` counts the multiply-adds of one pass up.
     `peak_bytes` is for a pass up and down. `seconds` is a rough prediction for one core.
-    A plan that is not `exact` approximates its model.
+    A plan that is not `exact` approximates its model. `rewrites` says what was removed before planning. If they left
+    several runs, the figures are those of them all, and the steps are the main run's.
 
     Examples:
         >>> import factoralg as fa
@@ -81,6 +94,19 @@ class Plan:
     exact: bool
     order: Scope
     steps: Sequence[Step]
+    rewrites: tuple[Removal, ...] = ()
+
+    def after(self, removal: Removal, others: Sequence[Plan]) -> Plan:
+        """With a rewrite that came before, and the cost of the further runs that it left."""
+        joined, plans = copy.copy(self), (self, *others)
+        joined.rewrites = (removal, *self.rewrites)
+        if others:
+            joined.width = max(plan.width for plan in plans)
+            joined.flops = sum(plan.flops for plan in plans)
+            joined.peak_bytes = max(plan.peak_bytes for plan in plans)
+            joined.seconds = sum(plan.seconds for plan in plans)
+            joined.exact = all(plan.exact for plan in plans)
+        return joined
 
     def _rows(self) -> list[tuple[str, str]]:
         return [
@@ -96,6 +122,7 @@ class Plan:
 
     def __str__(self) -> str:
         lines = ["Exact plan" if self.exact else "Approximate plan", *(f"  {k:<12} {v}" for k, v in self._rows())]
+        lines += [f"  {'rewrite':<12} {removal}" for removal in self.rewrites]
         if self.steps:
             lines.append(f"  {'costliest':<12} {'flops':<10} {'entries':<10} equation")
         for step in self.costliest():
@@ -138,7 +165,7 @@ class ContractionPlan(Plan):
             return 8 * int(np.exp2(self.tree.tables.bits).sum() + 2.0**self.tree.largest_bits)
         return 8 * self.down.working + input_bytes(float(np.exp2(self.strategy.shape.bits).sum()))
 
-    @property
+    @cached
     def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one core."""
         return 1e-9 * self.slices * (self.tree.cost * (1 if self._segment == np.inf else 4 / 3) + slice_cost(self.tree))

@@ -8,7 +8,6 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from typing import Any
 
 import numpy as np
 
@@ -40,6 +39,8 @@ _MANY_RUNS = 16
 # About the least nanoseconds that a search takes: in all, and for each variable and neighbour. In a larger graph, a
 # greedy order that is thrown away would cost too much.
 _SEARCH_COST, _SEARCH_LINK, _QUICK_SIZE = 2e5, 300.0, 10_000
+# Beyond this size a greedy order takes too long for a rough one.
+_GREEDY_SIZE = 100_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -125,12 +126,25 @@ def search(
     return best
 
 
-def quick_search(shape: Shape, limits: Limits, **options: Any) -> Strategy:
-    """For a plan that nobody will look at: a greedy order, unless a whole search could save more than it takes."""
+def rough(shape: Shape) -> Strategy:
+    """The best of a few quick orders. It stops at the first that no search could repay."""
     graph = Graph.of(shape)
-    if graph.size < _QUICK_SIZE and (found := greedy(shape, graph)).cost < _SEARCH_COST + _SEARCH_LINK * graph.size:
-        return found
-    return search(shape, limits, **options)
+    ways = [
+        lambda: np.arange(len(graph.bits)) if shape.ranks is None else np.argsort(shape.ranks),
+        lambda: orders.sweep(graph, 0),
+        lambda: orders.min_fill(graph, 0, HOPELESS_WIDTH, 0)[0],
+    ]
+    found: list[Strategy] = []
+    for way in ways[::-1] if graph.size < _QUICK_SIZE else ways[: 3 if graph.size < _GREEDY_SIZE else 2]:
+        found.append(Strategy(shape, graph.eliminate(way())))
+        if is_good_enough(found[-1]):
+            break
+    return min(found, key=lambda strategy: strategy.cost)
+
+
+def is_good_enough(strategy: Strategy) -> bool:
+    """For a plan that nobody will look at: whether a whole search would take more than it could save."""
+    return strategy.cost < _SEARCH_COST + _SEARCH_LINK * strategy.elimination.graph.size
 
 
 def greedy(shape: Shape, graph: Graph) -> Strategy:

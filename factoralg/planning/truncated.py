@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from factoralg.network.rules import without_helpers
+from factoralg.network.chains import without_helpers
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.elimination import whole_bits
 from factoralg.planning.plan import Plan, Step, equation_of

@@ -8,7 +8,7 @@ from functools import partial
 import numpy as np
 
 from factoralg.algebra.data.rows import MISSING, Rows
-from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.model import lowered
 from factoralg.engines.contraction.batches.variants import Variants
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ImpossibleEvidence, TooExpensive
@@ -17,7 +17,10 @@ from factoralg.network.core import Core, reduce
 from factoralg.network.runs import spread
 from factoralg.network.shape import Shape
 from factoralg.planning.plan import ENTRY_COST
-from factoralg.planning.search import SECOND, Strategy, quick_search, search
+from factoralg.planning.search import SECOND, Strategy, is_good_enough, rough, search
+from factoralg.problem import Problem
+from factoralg.queries.question import Question
+from factoralg.rewrites.pieces import Pieces, whole_entries
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -43,12 +46,12 @@ def _inherited(strategy: Strategy, shape: Shape, variables: Array) -> Strategy:
     return Strategy.given(shape, np.argsort(strategy.elimination.positions[variables]))
 
 
-def is_narrowed(model: Model, core: Core, runner: Runner) -> bool:
-    """Whether the model's evidence leaves so much less of the core that it deserves a plan of its own."""
+def is_narrowed(problem: Problem, core: Core, runner: Runner) -> bool:
+    """Whether the problem's evidence leaves so much less of the core that it deserves a plan of its own."""
     strategy = runner.plan.strategy
     if runner.plan.seconds * SECOND < _WORTH_PLANNING * _planning(core):
         return False
-    part = lowered(model).core
+    part = problem.core
     if not np.isin(part.variables, core.variables).all():
         return False
     narrowed = _inherited(strategy, part.shape, np.searchsorted(core.variables, part.variables))
@@ -62,6 +65,34 @@ def exact_rows(rows: Rows, core: Core, method: Exact, runner: Runner) -> tuple[A
     if len(rows):
         _Batch(rows, core, method, runner).run(log_zs, flat)
     return (log_zs, flat) if copies is None else (log_zs[copies], flat[copies])
+
+
+def rows_in_pieces(rows: Rows, question: Question, log_zs: Array, flat: Array) -> Array:
+    """Fills in the rows whose observed cells cut the problem into narrow pieces. Returns the others."""
+    problem, limits, (method, tau) = question.problem, question.limits, question.exact or (Exact(), None)
+    if problem.network.is_extreme:
+        return np.arange(len(rows))
+    shape, logs = problem.network.shape.with_unaries_first(), np.append(problem.state_logs, problem.network.logs)
+    states, left = rows.states.copy(), np.isin(np.arange(len(rows)), list(rows.soft))
+    for v, state in problem.known.items():
+        states[states[:, v] == MISSING, v] = state
+    step = max(1, min(limits.memory, _CHUNK_BYTES) // (32 * (len(shape.members) + shape.count)))
+    for low in range(0, len(rows), step):
+        entries, shown = whole_entries(shape, states[low : low + step])
+        log_zs[low : low + step] = np.where(shown, logs[entries], 0).sum(axis=1)
+        at, variables = np.nonzero(shown[:, : len(shape.cards)])
+        flat[low + at, entries[at, variables]] = 1.0
+    pieces = Pieces(shape, states, limits)
+    for kind in pieces.kinds:
+        strategy, count = kind.strategy, kind.shape.state_starts[-1]
+        if _running(strategy) > _planning(problem.core) or strategy.width > (tau or strategy.width):
+            left[kind.rows] = True  # alone, a row is also narrowed by its zeros and rewritten
+            continue
+        for found in pieces.solved(kind, method.runner_of(strategy, limits, repeats=len(kind.rows)), logs):
+            np.add.at(log_zs, found.rows, found.log_zs)
+            flat[found.rows[:, None], found.entries[:, :count]] = found.beliefs[:, :count]
+    log_zs[left] = -np.inf
+    return np.flatnonzero(left)
 
 
 class _Columns:
@@ -144,7 +175,7 @@ class _Batch:
     def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
         shape = shape.ranked_as(self._core.shape, variables)
         if self._method.order is None and runs == 1:
-            return quick_search(shape, self._limits, patience=0)
+            return found if is_good_enough(found := rough(shape)) else search(shape, self._limits, patience=0)
         strategy = _inherited(self._runner.plan.strategy, shape, variables)
         if self._method.order is None and runs * strategy.cost > _PLANNING:
             return min(

@@ -12,23 +12,27 @@ import numpy as np
 
 from factoralg.algebra.data.rows import Rows
 from factoralg.algebra.evidence import Evidence
-from factoralg.algebra.lowering import require_moderate
-from factoralg.algebra.model import Model, lowered, require_model, with_findings, with_logs
-from factoralg.algebra.rules.definitions import AtLeast
+from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
-from factoralg.methods.protocol import pinned, plainly_exact, verb
-from factoralg.network.core import Core
-from factoralg.network.rules import NOISY
-from factoralg.network.shape import is_extreme, scaled
-from factoralg.planning.plan import Plan
-from factoralg.queries.batches import exact_rows, is_narrowed
+from factoralg.methods.protocol import Infers, Plans, reach_of, required
+from factoralg.planning.plan import ContractionPlan, Plan
+from factoralg.problem import Problem
+from factoralg.queries.batches import exact_rows, rows_in_pieces
 from factoralg.queries.derivatives.function import LIBRARIES, OUTPUTS, Differentiable, LogPartition
-from factoralg.queries.options import Options, Question, with_options
-from factoralg.queries.showing import shown
+from factoralg.queries.planned import Planned
+from factoralg.queries.question import Options, Question, warned, with_options
 from factoralg.results import ESTIMATE, EXACT, Inference, Marginals
+from factoralg.rewrites.barren.rewrite import may_gain
+from factoralg.rewrites.difficulty import difficulty_of
+from factoralg.rewrites.protocol import Goal
+from factoralg.rewrites.road import BARREN, Road
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
+
+# A network that takes longer than this whole is better solved for each piece of evidence apart.
+_MOST_WHOLE_SECONDS = 10.0
 
 
 @with_options
@@ -45,14 +49,10 @@ def compile(model: Model, **options: Unpack[Options]) -> Engine:
     return Engine(Question.of(model, **options))
 
 
-def _scaled(logs: Array, beta: float) -> Array:
-    logs = scaled(logs, float(to_floats(scalar(beta, "beta"))))
-    require_moderate(logs)
-    return logs
-
-
-def _heated(model: Model, beta: float) -> Model:
-    return model if beta == 1 else with_logs(model, _scaled(lowered(model).network.logs, beta))
+def _checked(beta: Any) -> float:
+    if np.ndim(beta):
+        raise InvalidInput("beta is one number. For several, ask the engine once for each.")
+    return float(to_floats(scalar(beta[()] if isinstance(beta, np.ndarray) else beta, "beta")))
 
 
 class Engine:
@@ -67,42 +67,51 @@ class Engine:
 
     def __init__(self, question: Question) -> None:
         question = replace(question, limits=question.limits.unhurried())  # each call has its own seconds
-        self.model, self._question, self._limits = question.model, question, question.limits
-        self._inner = question.expanded().model  # which is the model itself unless that has rules
-        self._core, self._method = lowered(self._inner).core, pinned(question.method, self._inner, self._limits)
-        self._runner = self._method.runner(self._inner, self._limits, 4) if plainly_exact(self._method) else None
+        self.model = question.model
+        self._question = question
+        self._limits = question.limits
+        # The whole of a wide Bayesian network may never be needed, and is then not planned until it is.
+        self._may_prune = may_gain(question.problem, reach_of(question.method), self._limits)
+        if not self._may_prune:
+            _ = self._whole
+
+    @cached
+    def _whole(self) -> Planned:
+        return Planned.of(self._question)
+
+    def _pruned(self, problem: Problem) -> Road | None:
+        if not self._may_prune:
+            return None
+        return self._question.about(problem).road(Goal.MARGINALS).by_way_of(BARREN, self._limits)
 
     @cached
     def plan(self) -> Plan:
-        return self._runner.plan if self._runner else verb(self._method, "plan")(self._inner, self._limits)
+        if not self._may_prune:
+            return self._whole.plan
+        return self._question.road(Goal.MARGINALS).plan(required(self._question.method, Plans).plan, self._limits)
 
-    def infer(self, evidence: Evidence | AtLeast | None = None, *, beta: float = 1) -> Inference:
+    def infer(self, evidence: Evidence | Rule | None = None, *, beta: float = 1) -> Inference:
         """`evidence` adds to the model's own. `beta` multiplies the log potential, but not zeros or evidence."""
-        given = self.model.condition(evidence)
-        if isinstance(evidence, AtLeast) or not self._takes(beta):
-            question = self._question.about(given).expanded("A beta other than 1" if beta != 1 else "")
-            return shown(question.infer(_heated(question.model, beta)), given)
-        model = self._inner if evidence is None else with_findings(self._inner, lowered(given).findings)
-        narrowed = beta == 1 and evidence is not None and self._runner and is_narrowed(model, self._core, self._runner)
-        if self._runner is None or narrowed or self._is_extreme(beta):
-            return shown(replace(self._question, method=self._method).infer(_heated(model, beta)), given)
-        log_z, beliefs = self._runner.beliefs(self._gathered(model, beta))
-        return shown(Inference.of(model, self._core, beliefs, log_z, EXACT, self._method, plan=self.plan), given)
+        problem, beta = Problem.of(self.model.condition(evidence)), _checked(beta)
+        if isinstance(evidence, Rule):
+            tempered = problem.tempered(beta)
+            return self._question.about(tempered.changed(rules=[*tempered.rules[:-1], problem.rules[-1]])).infer()
+        if beta == 1 and (road := self._pruned(problem)):
+            return warned(road.answer(required(self._question.method, Infers).infer, self._limits))
+        if not self._has_whole or not self._whole.takes(beta):
+            return self._question.about(problem.tempered(beta)).infer()
+        return self._whole.infer(problem, beta)
 
-    def _takes(self, beta: float) -> bool:
-        """A power of a noisy-or's sum is no sum of powers."""
-        rules = lowered(self._inner).network.rules
-        return beta == 1 or rules is None or not (rules.kinds == NOISY).any()
-
-    def _is_extreme(self, beta: float) -> bool:
-        """Then only the evidence can tell which part of a table must keep its digits."""
-        network = lowered(self._inner).network
-        return network.is_extreme if beta == 1 else is_extreme(_scaled(network.logs, beta))
-
-    def _gathered(self, model: Model, beta: float) -> Array:
-        if beta == 1 and model is self._inner:
-            return self._core.logs
-        return self._core.gather(_scaled(lowered(model).network.logs, beta), lowered(model).state_logs)
+    @cached
+    def _has_whole(self) -> bool:
+        """Whether a plan for the whole model is worth having beside those for each piece of evidence."""
+        if not self._may_prune:
+            return True
+        reach = reach_of(self._question.method)
+        if reach.approximates and self._pruned(self._question.problem) is None:
+            return True
+        quick = replace(reach, tau=math.inf, seconds=min(reach.seconds, _MOST_WHOLE_SECONDS))
+        return difficulty_of(self._question.problem).fits(quick, self._limits)
 
     def infer_many(self, rows: Any, *, beta: float = 1) -> Batch:
         """A result for each row of evidence: mappings, an array or a DataFrame, with None or NaN where unobserved.
@@ -113,17 +122,21 @@ class Engine:
             >>> fa.compile(model).infer_many([{"b": 0}, {}]).marginals.probability("a", 1)
             array([0.75, 0.7 ])
         """
-        table, core, states = Rows(self.model, rows), self._core, int(lowered(self.model).cards.sum())
-        each = 16 * states + 12 * len(self.model.variables) + (0 if self._runner else 16 * len(core.logs))
+        table, beta, states = Rows(self.model, rows), _checked(beta), int(lowered(self.model).cards.sum())
+        each = 16 * states + 12 * len(self.model.variables)
         self._limits.require(len(table) * each, f"A batch of {len(table):,} rows")
-        if self._runner is not None and self._takes(beta) and not self._is_extreme(beta):
-            whole = core if beta == 1 else replace(core, logs=self._gathered(self._inner, beta))
-            return Batch(self, *exact_rows(table, whole, self._method, self._runner), None, table.index)
+        whole = self._whole if self._has_whole else None
+        if whole and whole.runner and (core := whole.core_at(beta)):
+            return Batch(self, *exact_rows(table, core, whole.exact, whole.runner), {}, table.index)
         log_zs, flat = np.full(len(table), -np.inf), np.zeros((len(table), states))
-        results = [self._attempt(table.evidence(row), beta) for row in range(len(table))]
-        for row, result in enumerate(results):
-            if result is not None:
-                log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
+        left = np.arange(len(table))
+        if self._may_prune and self._question.exact and not self._question.problem.rules:
+            left = rows_in_pieces(table, self._question.about(self._question.problem.tempered(beta)), log_zs, flat)
+        each += 16 * int(lowered(self.model).expansion[0])
+        self._limits.require(len(left) * each, f"A batch of {len(table):,} rows")
+        results = {row: found for row in left.tolist() if (found := self._attempt(table.evidence(row), beta))}
+        for row, result in results.items():
+            log_zs[row], flat[row] = math.nan if result.log_z is None else result.log_z, result.marginals.flat
         return Batch(self, log_zs, flat, results, table.index)
 
     def _attempt(self, evidence: Evidence, beta: float) -> Inference | None:
@@ -137,34 +150,15 @@ class Engine:
         if require_model(other).variables != self.model.variables or other.states != self.model.states:
             raise InvalidInput("using() needs a model with the same variables and states. Compile the other one.")
         lowered(other).require_fit(self._limits)
-        question = self._question.about(other)
-        inner = question.expanded().model
-        core = self._embedded(inner) if np.array_equal(lowered(inner).cards, lowered(self._inner).cards) else None
-        if core is None:
+        question = self._question.about(Problem.of(other))
+        if self._may_prune or (whole := self._whole.using(question)) is None:
             return Engine(question)
         engine = copy.copy(self)
-        engine.model, engine._question, engine._inner, engine._core = other, question, inner, core
+        engine.model, engine._question = other, question
+        engine.__dict__["_whole"] = whole
         for stale in ("plan", "_function"):
             engine.__dict__.pop(stale, None)
         return engine
-
-    def _embedded(self, other: Model) -> Core | None:
-        """The other model's numbers in our layout, if it has only our scopes and allows only our states."""
-        core, shape = self._core, lowered(other).network.shape
-        if not core.alive.all() and (lowered(other).core.alive & ~core.alive).any():
-            return None
-        if not shape.same_as(core.source):
-            # Every variable's own table is in the plan, whether or not a factor came with it.
-            ours = core.source.with_unaries_first()
-            numbers = {(): -1} | {scope: factor for factor, scope in enumerate(ours.scopes())}
-            if any(scope not in numbers for scope in shape.scopes()):
-                return None
-            ours = ours.extended(ours.of(ours.cards, [()]))
-            targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
-            factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
-            targets = targets[ours.entries_of(factors)]
-            core = replace(core, source=shape, kept=np.flatnonzero(targets >= 0), targets=targets[targets >= 0])
-        return replace(core, logs=core.weigh(lowered(other).network.logs, lowered(other).state_logs))
 
     @property
     def log_weights(self) -> Array:
@@ -189,14 +183,8 @@ class Engine:
 
     @cached
     def _function(self) -> LogPartition:
-        """Our plan may lack states that the model's zeros forbid, but that other weights allow."""
-        logs, size = lowered(self._inner).network.logs, len(self.log_weights)
-        if lowered(self._inner).ruled is not None:
-            raise InvalidInput(f"{type(self._method).__name__} does not give both log Z and factor marginals.")
-        engine = self
-        if np.isinf(logs[:size]).any() or not lowered(self._inner).core.shape.same_as(self._core.shape):
-            engine = Engine(self._question.about(with_logs(self._inner, np.append(np.zeros(size), logs[size:]))))
-        return LogPartition(replace(self._question, model=engine._inner, method=engine._method), size, engine._runner)
+        whole = self._whole.for_any_weights(len(self.log_weights), self._question.method)
+        return LogPartition(whole.question, len(self.log_weights), whole.runner)
 
     def differentiable(self, library: str, *, output: str = "log_z") -> Callable[[Any], Any]:
         """log Z as a function of `log_weights` in "torch" or "jax", from shape (..., entries) to (...).
@@ -210,9 +198,15 @@ class Engine:
 
     def operands(self) -> list[Array]:
         """The tables of weights for `plan.to_einsum()`."""
-        if self._runner is None or self._runner.plan.slices > 1:
+        if not isinstance(self.plan, ContractionPlan) or self.plan.slices > 1 or self._question.exact is None:
             raise InvalidInput("Only an exact plan without slices is one einsum.")
-        return [np.exp(self._core.shape.table(self._core.logs, f)) for f in range(self._core.shape.count)]
+        core = self._question.rewritten(Goal.MARGINALS).problem.core if self._may_prune else self._whole.core
+        return [np.exp(core.shape.table(core.logs, f)) for f in range(core.shape.count)]
+
+    @property
+    def _method(self) -> Any:
+        """The method that answers, which is `Exact` where `tau=` reaches the width of the whole model."""
+        return self._question.method if self._may_prune else self._whole.question.method
 
     def __repr__(self) -> str:
         return f"<Engine: {type(self._method).__name__} on {self.model!r}>"
@@ -230,9 +224,10 @@ class Batch(Sequence[Inference]):
         array([1.39, 2.3 ])
     """
 
-    def __init__(self, engine: Engine, log_z: Array, flat: Array, results: list[Any] | None, index: Any = None) -> None:
+    def __init__(self, engine: Engine, log_z: Array, flat: Array, results: dict[int, Inference], index: Any) -> None:
+        """`results` has those of the rows that were run alone. The others are exact."""
         self._engine, self._flat, self._results, self._index = engine, flat, results, index
-        kinds = {result.kind for result in results or () if result} or {EXACT}
+        kinds = {result.kind for result in results.values()} or {EXACT}
         self.log_z, self.kind = log_z, kinds.pop() if len(kinds) == 1 else ESTIMATE
 
     def __len__(self) -> int:
@@ -249,7 +244,7 @@ class Batch(Sequence[Inference]):
         return self._marginals(self._flat)
 
     def _marginals(self, flat: Array) -> Marginals:
-        error = max((result.marginals.error for result in self._results or () if result), default=0.0)
+        error = max((result.marginals.error for result in self._results.values()), default=0.0)
         return Marginals(self._engine.model, flat, self.kind == EXACT, error, self._index)
 
     def __getitem__(self, index: Any) -> Any:
@@ -257,11 +252,18 @@ class Batch(Sequence[Inference]):
             return [self[row] for row in range(len(self))[index]]
         row, engine = range(len(self))[index], self._engine
         self._require_possible(row)
-        if self._results is not None:
+        if row in self._results:
             return self._results[row]
         marginals = Marginals(engine.model, self._flat[row], True)
         return Inference(
-            marginals, None, float(self.log_z[row]), EXACT, engine._method, engine.plan, error=0.0, log_z_error=0.0
+            marginals,
+            None,
+            float(self.log_z[row]),
+            EXACT,
+            engine._method,
+            engine.plan if engine._has_whole else None,
+            error=0.0,
+            log_z_error=0.0,
         )
 
     def to_pandas(self) -> Any:

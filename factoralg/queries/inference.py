@@ -4,23 +4,23 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable
-from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack, cast
 
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model, lowered, needed_for, require_model, with_scopes
-from factoralg.algebra.rules.definitions import AtLeast
+from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import Scalar
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.arithmetic import exact_z
-from factoralg.methods.rules.resolution import resolved
+from factoralg.methods.protocol import Infers, required
 from factoralg.network.shape import Name, Shape
-from factoralg.planning.plan import Plan
-from factoralg.queries.options import Options, Question, with_options
+from factoralg.problem import Problem
+from factoralg.queries.question import Options, Question, warned, with_options
 from factoralg.queries.sums import joint_of
 from factoralg.results import ExactNumber, Inference, Marginals, Number, labelled
+from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.limits import Limits, Memory, format_bytes
 from factoralg.runtime.threads import load
 
@@ -63,37 +63,23 @@ def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
         >>> round(fa.log_partition(model), 3)
         2.303
     """
-    question = Question.of(model, **options)
-    return log_z_of(question, question.model)
+    return log_z_of(Question.of(model, **options))
 
 
-def log_z_of(question: Question, model: Model) -> Number | None:
-    exact, tau = question.exact or (None, None)
+def log_z_of(question: Question) -> Number | None:
+    exact = question.unseen().junction_tree
+
+    def run(problem: Problem, limits: Limits) -> Number | None:
+        if exact is not None:
+            return ExactNumber(exact.log_partition(problem, limits))
+        result = required(question.method, Infers).infer(problem, limits)
+        result = result if question.is_trial else warned(result)
+        return None if result.log_z is None else labelled(result.log_z, result.kind, result.log_z_error or 0.0)
+
     try:
-        if question.junction_tree or lowered(model).ruled is not None:
-            model = needed_for(model, None)
-        if hasattr(question.method, "improved") or (exact is not None and exact.order is None):
-            model = resolved(model, question.limits.within(question.limits.remaining / 4), tau)
-        if question.junction_tree:
-            return ExactNumber(
-                question.junction_tree.log_partition(question.about(model).expanded().model, question.limits)
-            )
-        result = question.infer(model)
+        return question.road(Goal.LOG_Z).answer(run, question.limits)
     except ImpossibleEvidence:
         return ExactNumber(-math.inf)
-    return None if result.log_z is None else labelled(result.log_z, result.kind, result.log_z_error or 0.0)
-
-
-@with_options
-def plan(model: Model, **options: Unpack[Options]) -> Plan:
-    """What `infer` would do and cost, found without allocating its tables.
-
-    Examples:
-        >>> import factoralg as fa
-        >>> fa.plan(fa.families.spin_glass(10)).width
-        11
-    """
-    return Question.of(model, **options).ask("plan")
 
 
 class Joint(Factor):
@@ -140,16 +126,13 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     names = tuple(model.variables[i] for i in positions)
     if len(names) == 1 and (ready := question.ready_marginals()):
         return cast(Joint, Joint._of(names, ready[names[0]], False, labels))
-    question = question.unseen()
-    if question.exact is not None or hasattr(question.method, "improved"):
-        question = replace(question, model=needed_for(question.model, positions))
-    question = question.expanded()
-    shape = Shape.of(lowered(question.model).cards, [positions])
+    question = question.unseen().rewritten(Goal.DISTRIBUTION, positions)
+    shape = Shape.of(question.problem.cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:
         message = f"A table of 2^{shape.bits[0]:.0f} entries does not fit in {format_bytes(question.limits.memory)}."
         raise TooExpensive(message, math.ceil(shape.bits[0]))
     found = question.answer(
-        partial(joint_of, shape=shape), with_scopes(question.model, shape) if len(positions) > 1 else None
+        partial(joint_of, shape=shape), question.problem.probed(shape) if len(positions) > 1 else None
     )
     table = shape.table(found.probabilities, 0).copy()
     made: Any = (Joint if found.exact else ApproximateJoint)._of(names, table, False, labels)
@@ -157,7 +140,7 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
     return made
 
 
-def partition_function(model: Model, *, evidence: Evidence | AtLeast | None = None, memory: Memory = None) -> Scalar:
+def partition_function(model: Model, *, evidence: Evidence | Rule | None = None, memory: Memory = None) -> Scalar:
     """Z itself in exact arithmetic: an int, a Fraction or a sympy expression. A float weight counts as a fraction.
 
     Examples:

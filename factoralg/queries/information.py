@@ -11,10 +11,13 @@ import numpy as np
 from factoralg.algebra.model import Model, lowered
 from factoralg.network.runs import ranges, reduce_runs
 from factoralg.network.shape import Name, Shape
-from factoralg.queries.options import Options, Question, with_options
+from factoralg.queries.question import Options, Question, with_options
 from factoralg.queries.sums import conditioned
 from factoralg.results import Number, judged
 from factoralg.text import BriefDict
+
+# The joint probabilities are held several times over while their logs are taken.
+_ENTRY_BYTES = 56
 
 
 @with_options
@@ -34,7 +37,8 @@ def mutual_information(model: Model, variable: Name, **options: Unpack[Options])
     shape, count = Shape.of(source.cards, [(own, i) for i in others]), int(source.cards[own])
     if not others:
         return BriefDict()
-    joints = question.answer(partial(conditioned, shape=shape, most_runs=count))
+    question.limits.require(_ENTRY_BYTES * float(np.exp2(shape.bits).sum()), "The joint tables of all the pairs")
+    joints = question.unseen().answer(partial(conditioned, shape=shape, most_runs=count))
     assert joints is not None
     starts, slack, cards = shape.offsets // count, joints.error, source.cards[others]
     places = ranges(shape.offsets[:-1], cards) + np.arange(count)[:, None] * cards.repeat(cards)

@@ -11,20 +11,23 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.features import tables_of, tables_within, with_features
-from factoralg.algebra.model import Model, lowered, model_of, require_model, with_logs, with_rules, with_scopes
+from factoralg.algebra.features import tables_of, tables_within
+from factoralg.algebra.model import Model, lowered, model_of, require_model, with_rules
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import as_polynomial
 from factoralg.engines.local.search import spans
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
 from factoralg.methods.exact.enumeration import log_table
 from factoralg.methods.exact.sums import exact_covariance
+from factoralg.methods.protocol import Populates, meets, reach_of
 from factoralg.network.runs import log_sum
-from factoralg.network.shape import Network
+from factoralg.network.shape import Network, Shape
+from factoralg.problem import Problem
 from factoralg.queries.inference import log_z_of
-from factoralg.queries.options import Options, Question, with_options
-from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, population, values_at
+from factoralg.queries.question import Options, Question, with_options
+from factoralg.queries.sums import SHARP, believed, cuts, drawn_mean, extremes, is_local, mean_of, values_at
 from factoralg.results import EXACT, ExactNumber, Number, judged, labelled
+from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -48,9 +51,10 @@ def expectation(model: Model, polynomial: Polynomial, **options: Unpack[Options]
         >>> round(mean, 3), mean.error
         (0.4, 0.0)
     """
-    question = Question.of(model, **options).expanded()
-    tables = tables_of(question.model, polynomial, question.limits)
-    return question.answer(partial(mean_of, tables=tables), with_scopes(question.model, tables.shape))
+    question = Question.of(model, **options)
+    tables = tables_of(model, polynomial, question.limits)
+    question = question.rewritten(Goal.DISTRIBUTION, tables.shape.members)
+    return question.answer(partial(mean_of, tables=tables), question.problem.probed(tables.shape))
 
 
 @with_options
@@ -79,19 +83,25 @@ def covariance(model: Model, first: Polynomial, second: Polynomial, **options: U
         >>> round(fa.covariance(model, a, b), 3)
         -0.02
     """
-    question, polynomials = Question.of(model, **options).expanded(), (as_polynomial(first), as_polynomial(second))
-    extended, values = with_features(question.model, polynomials, question.limits)
-    return question.answer(lambda asked: _covariance(asked, polynomials, extended, values), extended)
+    question, polynomials = Question.of(model, **options), (as_polynomial(first), as_polynomial(second))
+    f, g = (tables_of(model, polynomial, question.limits) for polynomial in polynomials)
+    question = question.rewritten(Goal.DISTRIBUTION, np.append(f.shape.members, g.shape.members))
+    entries = len(question.problem.network.logs) + len(f.logs) + len(g.logs)
+    question.limits.require_input(1.5 * entries, what="The model with its features")
+    extended = question.problem.probed(f.shape.extended(g.shape))
+    return question.answer(lambda asked: _covariance(asked, polynomials, f, g, extended), extended)
 
 
-def _covariance(question: Question, polynomials: Sequence[Polynomial], extended: Model, values: list[Array]) -> Number:
+def _covariance(
+    question: Question, polynomials: Sequence[Polynomial], f: Network, g: Network, extended: Problem
+) -> Number:
+    """`extended` has probes for the tables of the first polynomial, which are f, and then for g."""
+    before = len(question.problem.network.logs)
+    values = np.pad(f.logs, (before, len(g.logs))), np.pad(g.logs, (before + len(f.logs), 0))
     if question.exact and not cuts(question, extended):
         method, tau = question.exact
-        return exact_covariance(
-            extended, values[0], values[1], method.pinned(extended, question.limits, tau), question.limits
-        )
+        return exact_covariance(extended, *values, method.pinned(extended, question.limits, tau), question.limits)
     model, (first, second) = question.model, polynomials
-    f, g = (tables_of(model, polynomial, question.limits) for polynomial in polynomials)
     most, truncates = math.prod(high - low for low, high in map(extremes, (f, g))) / 4, cuts(question, extended)
     if truncates and len(first.terms) * len(second.terms) <= _FEW_TERMS and first.spins == second.spins:
         a = mean_of(question, f)
@@ -99,9 +109,9 @@ def _covariance(question: Question, polynomials: Sequence[Polynomial], extended:
         centred = mean_of(question, tables_of(model, (first - float(a)) * (second - float(b)), question.limits))
         return judged(centred, centred.error + a.error * b.error, -most, most, exact=False)
     answers = []
-    if is_local(model, f.shape.extended(g.shape)) if truncates else not hasattr(question.method, "population"):
+    if is_local(question.problem, f.shape.extended(g.shape)) if truncates else not meets(question.method, Populates):
         answers.append(_slope(question, extended, *values))
-    if not any(error < _GOOD_ENOUGH * abs(value) for value, error in answers) and (draws := population(question)):
+    if not any(error < _GOOD_ENOUGH * abs(value) for value, error in answers) and (draws := question.population()):
         x, y = (part - draws.weights @ part for part in (values_at(draws, f), values_at(draws, g)))
         value, error = drawn_mean(draws, x * y)
         unseen = float(spans(f).max(initial=0) * spans(g).max(initial=0)) / len(draws)  # a term that no draw has moved
@@ -110,27 +120,32 @@ def _covariance(question: Question, polynomials: Sequence[Polynomial], extended:
     return judged(value, error, -most, most, exact=False)
 
 
-def _slope(question: Question, model: Model, f: Array, g: Array) -> tuple[float, float]:
+def _slope(question: Question, problem: Problem, f: Array, g: Array) -> tuple[float, float]:
     """Of one sum's mean as the model is tilted by the other, and its error. Two step lengths show the curvature."""
-    network = lowered(model).network
-    step = _TILT / max(float(np.linalg.norm(lowered(model).core.gather(g)[:-1])), 1e-100)
-    runs = (question.infer(with_logs(model, network.logs + k * step * g)) for k in (1, -1, 2, -2))
+    network = problem.network
+    step = _TILT / max(float(np.linalg.norm(problem.core.gather(g)[:-1])), 1e-100)
+    runs = (question.about(problem.tilted(k * step * g)).infer() for k in (1, -1, 2, -2))
     means = [believed(run, network.shape).mean(f) for run in runs]
     near, far = (means[0] - means[1]) / (2 * step), (means[2] - means[3]) / (4 * step)
     return near + (near - far) / 3, abs(near - far) + max(mean.error for mean in means) / step
 
 
+def _with_evidence(problem: Problem) -> Network:
+    states = Network(Shape.of(problem.cards, []).with_unaries_first(), problem.state_logs)
+    return problem.network.extended(states.select(np.flatnonzero(problem.observed)))
+
+
 def _entropy(question: Question) -> Number:
-    result, core = question.infer(), lowered(question.model).core
+    result, core = question.infer(), question.problem.core
     whole, most = believed(result, core.source), float(np.log(core.shape.cards).sum())
     if result.log_z is None or result.factor_marginals is None:
         raise InvalidInput(f"{type(result.method).__name__} gives no log Z.")
-    beliefs = result.factor_marginals.beliefs
+    beliefs = core.beliefs_from(result.marginals.flat, result.factor_marginals.flat)
     # A penalty so large that its entry has no belief at all is as good as a zero, and adds nothing to the error.
     mean = replace(whole, shape=core.shape, probabilities=beliefs).mean(np.where(beliefs > 0, core.logs, -np.inf))
     answers = [(float(mean), mean.error)]
-    if whole.error > SHARP and (draws := population(question)):
-        answers.append(drawn_mean(draws, values_at(draws, tables_within(question.model, question.model))))
+    if whole.error > SHARP and (draws := question.population()):
+        answers.append(drawn_mean(draws, values_at(draws, _with_evidence(question.problem))))
     energy, error = min(answers, key=lambda pair: pair[1])
     return judged(result.log_z - energy, error + (result.log_z_error or 0.0), 0.0, most, exact=whole.exact)
 
@@ -145,7 +160,7 @@ def entropy(model: Model, **options: Unpack[Options]) -> Number:
         >>> round(fa.entropy(model), 3)
         1.28
     """
-    return Question.of(model, **options).expanded("The entropy").answer(_entropy)
+    return Question.of(model, **options).rewritten(Goal.STATE_WEIGHTS).answer(_entropy)
 
 
 def _require_alike(model: Model, other: Model) -> None:
@@ -156,15 +171,13 @@ def _require_alike(model: Model, other: Model) -> None:
 def _log_weights_of(other: Model, question: Question) -> tuple[Question, Network]:
     """The question with its rules written out, and the other model's tables. Shared rules share their chains."""
     own, theirs = Counter(lowered(question.model).rules), Counter(lowered(other).rules)
-    if not own or own - theirs or (inner := question.expanded()) is question:
-        inner = question.expanded("The divergence")
-        return inner, tables_within(inner.model, other)
-    network, rest = (
-        lowered(inner.model).network,
-        with_rules(model_of(lowered(other).plain), [*(theirs - own).elements()]),
-    )
-    chains = network.select(np.arange(lowered(question.model).plain.part_count, network.shape.count))
-    return inner, tables_within(inner.model, rest).extended(chains)
+    if not own or own - theirs or reach_of(question.method).takes_rules:
+        return question.rewritten(Goal.STATE_WEIGHTS), tables_within(question.model, other, question.limits)
+    inner = question.rewritten(Goal.TABLES)
+    rest = with_rules(model_of(lowered(other).plain), [*(theirs - own).elements()])
+    network, tables = inner.problem.network, tables_within(question.model, rest, question.limits)
+    chains = network.select(np.arange(question.problem.network.shape.count, network.shape.count))
+    return inner, Network(replace(tables.shape, cards=chains.shape.cards), tables.logs).extended(chains)
 
 
 @with_options
@@ -185,7 +198,7 @@ def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Num
     question, logs = _log_weights_of(other, question)
 
     def ask(asked: Question) -> Number:
-        own, other_log_z = _entropy(asked), log_z_of(asked, other)
+        own, other_log_z = _entropy(asked), log_z_of(asked.about(Problem.of(other)))
         if other_log_z is None or other_log_z == -math.inf:
             raise ImpossibleEvidence
         parts = own, other_log_z, mean_of(asked, logs)
@@ -196,7 +209,7 @@ def kl_divergence(model: Model, other: Model, **options: Unpack[Options]) -> Num
         value = other_log_z - parts[2] - own
         return judged(value, sum(part.error for part in parts), 0.0, math.inf if exact else max(most, 0), exact=exact)
 
-    return question.answer(ask, with_scopes(question.model, logs.shape))
+    return question.answer(ask, question.problem.probed(logs.shape))
 
 
 def _relative(p: Array, q: Array) -> Array:
@@ -226,7 +239,9 @@ def f_divergence(model: Model, other: Model, f: str | Callable[[Array], Any]) ->
         0.2
     """
     _require_alike(require_model(model), other)
-    tables = (log_table(one, list(model.variables), Limits.of())[0].ravel() for one in (model, other))
+    free = [[name for name in one.variables if len(one.states[name]) > 1] for one in (model, other)]
+    own, theirs = (log_table(Problem.of(one), Limits.of())[0] for one in (model, other))
+    tables = own.ravel(), theirs.transpose(list(map(free[1].index, free[0]))).ravel()
     p, q = (np.exp(table - log_sum(table)) for table in tables)
     p, q = p[p + q > 0], q[p + q > 0]
     if not callable(f):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from typing import Any, Unpack
 
@@ -11,32 +12,32 @@ import numpy as np
 
 from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.model import Model, lowered, with_findings
-from factoralg.algebra.rules.definitions import AtLeast
+from factoralg.algebra.rules.definitions import AtLeast, Count, Rule
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
 from factoralg.methods.anytime.method import Anytime, is_large
+from factoralg.methods.chernoff import Chernoff
+from factoralg.methods.choice import log_z_bounds
 from factoralg.methods.exact.junction_tree import Exact
-from factoralg.methods.exact.sums import threshold_probability
-from factoralg.methods.protocol import log_z_bounds
+from factoralg.methods.protocol import BoundsMarginals, BoundsThresholds, meets, required
 from factoralg.methods.truncated.two_sided import share_bounds
-from factoralg.methods.variational.chernoff import Chernoff
-from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name
+from factoralg.problem import Problem
 from factoralg.queries.inference import log_z_of
-from factoralg.queries.options import Options, Question, with_options
-from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
+from factoralg.queries.question import Options, Question, with_options
+from factoralg.results import Bounds, Marginals, Number, judged
+from factoralg.rewrites.protocol import Goal
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
 from factoralg.text import BriefDict
 
-Event = Evidence | AtLeast
+Event = Evidence | Rule
 # The most runs that the search for a Chernoff bound usually takes.
 _CHERNOFF_RUNS = 30
-# With seconds=, a threshold is counted exactly up to this width, beyond which NumPy would overrun the time.
-_TIMED_TAU = 12
 
 
 @with_options
 def probability(model: Model, event: Event, **options: Unpack[Options]) -> Number:
-    """The probability of evidence, or of `AtLeast` with small integer weights. For a Likelihood, its mean.
+    """The probability of evidence, or of a rule such as `AtLeast`. For a Likelihood or a soft rule, its mean weight.
 
     Examples:
         >>> import factoralg as fa
@@ -45,16 +46,11 @@ def probability(model: Model, event: Event, **options: Unpack[Options]) -> Numbe
         0.7
     """
     question = Question.of(model, **options)
-    if isinstance(event, AtLeast):
-        if question.exact is None:
-            raise InvalidInput("The probability of a threshold is exact only. Use fa.probability_bounds.")
-        method, tau = question.exact
-        return ExactNumber(threshold_probability(question.expanded().model, event, method, question.limits, tau))
     return question.answer(partial(_share, within=_within(question.model, event), most=_ceiling(model, event)))
 
 
-def _share(question: Question, within: Model, most: float) -> Number:
-    whole, part = log_z_of(question, question.model), log_z_of(question, within)
+def _share(question: Question, within: Problem, most: float) -> Number:
+    whole, part = log_z_of(question), log_z_of(question.about(within))
     if whole is None or part is None:
         raise InvalidInput(f"{type(question.method).__name__} gives no log Z, which this probability needs.")
     if whole == -math.inf:
@@ -65,24 +61,27 @@ def _share(question: Question, within: Model, most: float) -> Number:
     return judged(value, max(highest - value, value - lowest), 0.0, most, exact=exact)
 
 
-def _within(model: Model, event: Evidence) -> Model:
+def _within(model: Model, event: Event) -> Problem:
     if event is None:
-        raise InvalidInput("An event is a mapping from variables to states, or fa.AtLeast(...), not None.")
-    return model.condition(event)
+        raise InvalidInput("An event is a mapping from variables to states, or a rule such as fa.AtLeast, not None.")
+    return Problem.of(model.condition(event))
 
 
-def _findings_of(model: Model, event: Evidence) -> dict[int, Any]:
+def _findings_of(model: Model, event: Event) -> dict[int, Any]:
     return lowered(with_findings(model, {}).condition(event)).findings
 
 
-def _ceiling(model: Model, event: Evidence) -> float:
-    """1, unless a likelihood has larger weights."""
+def _ceiling(model: Model, event: Event) -> float:
+    """1, unless a likelihood or a count has larger weights."""
+    if isinstance(event, Count):
+        return float(max(event.weights))
     return float(math.prod(max(weights) for weights in _findings_of(model, event).values()))
 
 
-def _bounds_of(question: Question, model: Model) -> Bounds:
+def _bounds_of(question: Question, problem: Problem) -> Bounds:
     try:
-        return log_z_bounds(question.method, question.about(model).expanded().model, question.limits)
+        road = question.about(problem).road(Goal.LOG_Z_BOUNDS)
+        return road.answer(partial(log_z_bounds, question.method), question.limits)
     except ImpossibleEvidence:
         return Bounds(-math.inf, -math.inf)
 
@@ -99,7 +98,7 @@ def log_partition_bounds(model: Model, **options: Unpack[Options]) -> Bounds:
         True
     """
     question = Question.of(model, **options)
-    return _bounds_of(question, question.model)
+    return _bounds_of(question, question.problem)
 
 
 @with_options
@@ -115,10 +114,14 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
     """
     question = Question.of(model, **options)
     if isinstance(event, AtLeast):
-        return _threshold_bounds(question.expanded(), event)
+        return _threshold_bounds(question, event)
+    return _event_bounds(question, event)
+
+
+def _event_bounds(question: Question, event: Event) -> Bounds:
     model = question.model
     within, ceiling, rest = _within(model, event), _ceiling(model, event), None
-    if (whole := _bounds_of(question.one_of(3), model)).upper == -math.inf:
+    if (whole := _bounds_of(question.one_of(3), question.problem)).upper == -math.inf:
         raise ImpossibleEvidence
     # The opposite of an event about one variable is evidence too, and bounds a likely event far better.
     findings = _findings_of(model, event)
@@ -126,23 +129,26 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
         [(i, weights)] = findings.items()
         if set(weights) <= {0, 1}:
             others = OneOf(*(label for label, weight in zip(lowered(model).labels_at(i), weights) if not weight))
-            rest = _bounds_of(question.one_of(2), model.condition({model.variables[i]: others}))
+            rest = _bounds_of(question.one_of(2), _within(model, {model.variables[i]: others}))
     return share_bounds(_bounds_of(question, within), whole, rest) & Bounds(0.0, ceiling)
 
 
 def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
-    model, method = question.model, question.method
-    exact, seconds = question.exact, question.limits.remaining
+    """The threshold as a rule, if its weights allow that and exact inference can then be had. Otherwise Chernoff's."""
+    method, seconds = question.method, question.limits.remaining
+    exact, tau = question.exact or (None, None)
     if seconds < math.inf:
-        exact = None if is_large(lowered(model).core, seconds) else (Exact(max_seconds=max(seconds, 0)), _TIMED_TAU)
+        exact = None if is_large(question.problem.core, seconds) else Exact(max_seconds=max(seconds, 0) / 4)
         method = Anytime(max(seconds, 0) / _CHERNOFF_RUNS)
     if exact is not None:
         with suppress(InvalidInput, TooExpensive, OutOfTime):
-            value = threshold_probability(model, event, exact[0], question.one_of(2).limits, exact[1])
-            margin = math.exp(min(4 * rounding_margin(lowered(model).core), 700))
-            return Bounds(value / margin, min(1.0, (value + 1e-300) * margin))
-    bounder: Any = method if hasattr(method, "threshold_bounds") else Chernoff(inner=method)
-    return bounder.threshold_bounds(model, event, question.limits)
+            counted = replace(question.one_of(2), method=exact)
+            ruled = counted.about(_within(question.model, event)).road(Goal.LOG_Z_BOUNDS)
+            if tau is None or ruled.plan(exact.plan, counted.limits).width <= tau:
+                return _event_bounds(counted, event)
+    tables = question.rewritten(Goal.DISTRIBUTION, lowered(question.model).positions(event.scope)).problem
+    bounder = method if meets(method, BoundsThresholds) else Chernoff(inner=method)
+    return bounder.threshold_bounds(tables, event, question.limits)
 
 
 @with_options
@@ -155,7 +161,13 @@ def marginal_bounds(model: Model, **options: Unpack[Options]) -> dict[Name, Boun
         >>> fa.marginal_bounds(model)["a"].lower.round(3)
         array([0.3, 0.7])
     """
-    question = Question.of(model, **options).expanded()
-    found, core = question.ask("state_bounds"), lowered(question.model).core
-    lower, upper = (Marginals(question.model, core.state_marginals(np.minimum(side, 1.0)), False) for side in found)
+    question = Question.of(model, **options)
+    method = required(question.method, BoundsMarginals)
+
+    def run(problem: Problem, limits: Limits) -> Bounds:
+        sides = method.state_bounds(problem, limits)
+        return Bounds(*(problem.core.state_marginals(np.minimum(side, 1.0)) for side in sides))
+
+    found = question.road(Goal.MARGINAL_BOUNDS).answer(run, question.limits)
+    lower, upper = (Marginals(model, side, False) for side in found)
     return BriefDict((name, Bounds(lower[name], upper[name])) for name in model.variables)

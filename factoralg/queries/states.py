@@ -11,10 +11,13 @@ from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive, req
 from factoralg.methods.exact import ranked_states
 from factoralg.methods.exact.density import counts_by_energy, energies_of
 from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import Draws, Maximises, MaximisesSome, meets, required
 from factoralg.network.shape import Name
-from factoralg.queries.options import Options, Question, with_options
-from factoralg.queries.showing import shown, with_energy
+from factoralg.problem import Problem
+from factoralg.queries.question import Options, Question, with_options
 from factoralg.results import MostProbable, Samples
+from factoralg.rewrites.protocol import Goal
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
 from factoralg.text import BriefDict, BriefList
 
@@ -39,9 +42,11 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
     """
     question = Question.of(model, **options)
     if over is None:
-        best = question.ask("most_probable", unsummed="The most probable state")
+        method = required(question.unseen().method, Maximises)
+        best = question.road(Goal.BEST).answer(method.most_probable, question.limits)
     else:
-        best = with_energy(_marginal_best(question.expanded(), lowered(model).positions(over)), question.model)
+        positions = lowered(model).positions(over)
+        best = _marginal_best(question.rewritten(Goal.BEST_OF_TARGETS, positions), positions)
     if best.log_weight == -math.inf:
         raise TooExpensive(
             "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
@@ -50,10 +55,10 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
 
 
 def _marginal_best(question: Question, positions: list[int]) -> MostProbable:
-    if hasattr(question.method, "marginal_best"):
-        return question.method.marginal_best(question.model, positions, question.limits)
+    if meets(question.method, MaximisesSome):
+        return question.method.marginal_best(question.problem, positions, question.limits)
     method, tau = _exact_only(question, "With this method, marginal MAP")
-    return ranked_states.marginal_best(question.model, positions, method, question.limits, tau)
+    return ranked_states.marginal_best(question.problem, positions, method, question.limits, tau)
 
 
 @with_options
@@ -71,11 +76,15 @@ def k_best(model: Model, count: int, **options: Unpack[Options]) -> list[MostPro
 
 
 def _ranked(question: Question, count: int, what: str, *, ties_only: bool = False) -> list[MostProbable]:
-    (method, tau), model, limits = _exact_only(question, what), question.expanded(what).model, question.limits
-    method = method.pinned(model, limits)
-    if tau is not None and (width := method.strategy(model, limits).width) > tau:
-        raise TooExpensive(f"{what} is exact only, and needs tau={width} here.", width, tau=width)
-    return shown(ranked_states.k_best(model, count, method, limits, ties_only=ties_only), question.model)
+    exact, tau = _exact_only(question, what)
+
+    def run(problem: Problem, limits: Limits) -> list[MostProbable]:
+        method = exact.pinned(problem, limits)
+        if tau is not None and (width := method.strategy(problem, limits).width) > tau:
+            raise TooExpensive(f"{what} is exact only, and needs tau={width} here.", width, tau=width)
+        return ranked_states.k_best(problem, count, method, limits, ties_only=ties_only)
+
+    return question.road(Goal.TIES if ties_only else Goal.STATE_WEIGHTS).answer(run, question.limits)
 
 
 @with_options
@@ -110,9 +119,9 @@ def density_of_states(model: Model, *, lowest: int | None = None, **options: Unp
     question = Question.of(model, **options)
     method, tau = _exact_only(question, "density_of_states")
     energies, constant = energies_of(question.model)
-    energies = question.about(energies).expanded("density_of_states").model
+    problem = question.about(Problem.of(energies)).rewritten(Goal.STATE_WEIGHTS).problem
     try:
-        return BriefDict(counts_by_energy(energies, constant, lowest, method, question.limits, tau))
+        return BriefDict(counts_by_energy(problem, constant, lowest, method, question.limits, tau))
     except ImpossibleEvidence:
         return {}
 
@@ -129,7 +138,11 @@ def sample(model: Model, count: int, *, rng: Any = None, **options: Unpack[Optio
     """
     require_count("The number of samples", count)
     question = Question.of(model, **options)
-    inner = question.expanded()
-    needed = float(count) * (32 * len(inner.model.variables) + 64)
-    question.limits.require(needed, f"Drawing {count:,} samples", "Draw them in several calls.")
-    return shown(inner.ask("sample", count, generator(rng)), question.model)
+    method, random = required(question.method, Draws), generator(rng)
+
+    def run(problem: Problem, limits: Limits) -> Samples:
+        needed = float(count) * (32 * len(problem.cards) + 64)
+        limits.require(needed, f"Drawing {count:,} samples", "Draw them in several calls.")
+        return method.sample(problem, count, random, limits)
+
+    return question.road(Goal.SAMPLES, rng=random).answer(run, question.limits)

@@ -13,15 +13,16 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, with_scopes
 from factoralg.engines.population.annealing import ISLANDS
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import ImpossibleEvidence, InvalidInput
-from factoralg.methods.protocol import pinned, plainly_exact
+from factoralg.methods.choice import plainly_exact
+from factoralg.methods.protocol import pinned
 from factoralg.network.estimate import COVER
 from factoralg.network.runs import expected, log_sum, reduce_runs, spread
 from factoralg.network.shape import Network, Shape
-from factoralg.queries.options import Question
+from factoralg.problem import Problem
+from factoralg.queries.question import Question
 from factoralg.results import EXACT, Inference, Number, Samples, judged
 from factoralg.runtime.jit import Array
 
@@ -64,15 +65,15 @@ def believed(result: Inference, shape: Shape) -> Tables:
     return Tables(shape, own, 1.0 if factors.error is None else factors.error, result.kind == EXACT)
 
 
-def cuts(question: Question, model: Model) -> bool:
+def cuts(question: Question, problem: Problem) -> bool:
     """Whether the method would keep to its width by cutting edges of this model."""
     narrow = question.exact is not None and question.exact[1] is not None
-    return narrow and not plainly_exact(pinned(question.method, model, question.limits))
+    return narrow and not plainly_exact(pinned(question.method, problem, question.limits))
 
 
-def is_local(model: Model, shape: Shape) -> bool:
+def is_local(problem: Problem, shape: Shape) -> bool:
     """Whether some factor of the model holds all the free variables of each table."""
-    core, holders = lowered(model).core, defaultdict(set)
+    core, holders = problem.core, defaultdict(set)
     for factor, v in zip(core.shape.slot_factors.tolist(), core.variables[core.shape.members].tolist()):
         holders[v].add(factor)
     homes = ([holders[v] for v in scope if v in holders] for scope in shape.scopes())
@@ -81,42 +82,38 @@ def is_local(model: Model, shape: Shape) -> bool:
 
 def conditioned(question: Question, shape: Shape, most_runs: int = MAX_RUNS) -> Tables | None:
     """None if it would take too many runs. Tables that share all their variables but the last share their runs."""
-    model, source, groups = question.model, lowered(question.model), defaultdict[tuple[int, ...], list](list)
+    problem, groups = question.problem, defaultdict[tuple[int, ...], list](list)
+    cards, starts = problem.cards, problem.network.shape.state_starts
     for table, scope in enumerate(shape.scopes()):
         groups[scope[:-1]] += [(table, scope[-1])] if scope else []
-    if sum(math.prod(source.cards[list(given)].tolist()) for given in groups) > most_runs:
+    if sum(math.prod(cards[list(given)].tolist()) for given in groups) > most_runs:
         return None
     probabilities, error, exact = np.ones(shape.offsets[-1]), 0.0, True
     for given, tables in ((given, tables) for given, tables in groups.items() if tables):
-        runs = []
-        for states in np.ndindex(*source.cards[list(given)]):
-            evidence = {model.variables[v]: source.labels_at(v)[s] for v, s in zip(given, states)}
-            runs.append(question.attempt(model.condition(evidence)))
-        if not any(runs):
+        # A run leaves only these, since its result holds as much memory as the model does.
+        counts = cards[list(given)].tolist()
+        logs = np.zeros((3, math.prod(counts)))
+        for run, states in enumerate(np.ndindex(*counts)):
+            if (result := question.about(problem.held(list(given), list(states))).attempt()) is None:
+                logs[0, run] = -np.inf
+            elif result.log_z is None:
+                raise InvalidInput(f"{type(result.method).__name__} gives no log Z, which this question needs.")
+            else:
+                logs[:, run] = result.log_z, result.log_z_error, result.marginals.error
+                exact = exact and result.kind == EXACT
+            for table, v in tables:
+                row = shape.table(probabilities, table).reshape(-1, cards[v])[run]
+                row[:] = 0 if result is None else result.marginals.flat[starts[v] : starts[v + 1]]
+        if logs[0].max() == -np.inf:
             raise ImpossibleEvidence
-        for run in runs:
-            if run and run.log_z is None:
-                raise InvalidInput(f"{type(run.method).__name__} gives no log Z, which this question needs.")
-        logs = np.array(
-            [(run.log_z, run.log_z_error, run.marginals.error) if run else (-np.inf, 0, 0) for run in runs]
-        ).T
         shares, slack = np.exp(logs[0] - log_sum(logs[0])), np.minimum(logs[1], 100)
         # A share is largest when its own log Z is too low and all the others are too high.
         raised, others = shares * np.exp(slack), shares @ np.exp(-slack) - shares * np.exp(-slack)
         moves = raised / (raised + np.maximum(others, 1e-300)) - shares
         error = max(error, float(moves.sum() + (shares * logs[2]).max()))
-        exact = exact and all(run.kind == EXACT for run in runs if run)
         for table, v in tables:
-            rows = [run.marginals[model.variables[v]] if run else np.zeros(source.cards[v]) for run in runs]
-            probabilities[shape.offsets[table] : shape.offsets[table + 1]] = (shares[:, None] * rows).ravel()
+            shape.table(probabilities, table).reshape(-1, cards[v])[:] *= shares[:, None]
     return Tables(shape, probabilities, min(error, 1.0), exact)
-
-
-def population(question: Question) -> Samples | None:
-    draws = (
-        question.method.population(question.model, question.limits) if hasattr(question.method, "population") else None
-    )
-    return draws if draws is not None and draws.effective_size else None
 
 
 def drawn_mean(draws: Samples, values: Array) -> tuple[float, float]:
@@ -142,25 +139,25 @@ def _mean_over(draws: Samples, tables: Network) -> Number:
 
 
 def mean_of(question: Question, tables: Network) -> Number:
-    model, shape = question.model, tables.shape
-    extended = with_scopes(model, shape)
+    shape = tables.shape
+    extended = question.problem.probed(shape)
     # A population's draws tell the error of a long sum, which that of its beliefs would overstate by far.
-    if question.exact is None and shape.count > MAX_RUNS and (draws := population(question)) is not None:
+    if question.exact is None and shape.count > MAX_RUNS and (draws := question.population()) is not None:
         return _mean_over(draws, tables)
     if not cuts(question, extended):
-        return believed(question.infer(extended), shape).mean(tables.logs)
+        return believed(question.about(extended).infer(), shape).mean(tables.logs)
     if found := conditioned(question, shape):
         return found.mean(tables.logs)
     answers = []
-    if is_local(model, shape):
-        found = believed(question.infer(extended), shape)
+    if is_local(question.problem, shape):
+        found = believed(question.about(extended).infer(), shape)
         answers.append(found.mean(tables.logs))
         if found.error < SHARP:
             return answers[0]
-    if (draws := population(question)) is not None:
+    if (draws := question.population()) is not None:
         answers.append(_mean_over(draws, tables))
     if not answers:
-        return replace(believed(question.infer(extended), shape), error=1.0).mean(tables.logs)
+        return replace(believed(question.about(extended).infer(), shape), error=1.0).mean(tables.logs)
     return min(answers, key=lambda answer: answer.error)
 
 
@@ -169,13 +166,13 @@ def joint_of(question: Question, shape: Shape) -> Tables:
         result = question.infer()
         own = result.marginals[question.model.variables[shape.members[0]]]
         return Tables(shape, own, 1.0 if result.error is None else result.error, result.kind == EXACT)
-    extended = with_scopes(question.model, shape)
+    extended = question.problem.probed(shape)
     if not cuts(question, extended):
-        return believed(question.infer(extended), shape)
+        return believed(question.about(extended).infer(), shape)
     if found := conditioned(question, shape):
         return found
-    if (draws := population(question)) is None:
-        return replace(believed(question.infer(extended), shape), error=1.0)
+    if (draws := question.population()) is None:
+        return replace(believed(question.about(extended).infer(), shape), error=1.0)
     entries = shape.entries_at(draws.indices)[:, 0]
     probabilities = np.bincount(entries, draws.weights, shape.offsets[-1])
     error = max(drawn_mean(draws, 1.0 * (entries == entry))[1] for entry in np.argsort(probabilities)[-MAX_RUNS:])

@@ -70,7 +70,7 @@ def test_soft_evidence_and_zeros_that_bind_nothing():
 def test_a_latent_class_is_found_from_a_seeded_start():
     rng, structure = np.random.default_rng(0), {item: ["class"] for item in "uvwx"}
     frame = pd.DataFrame(rng.random((4000, 4)) < rng.choice([0.1, 0.8], (4000, 1)), columns=list("uvwx"))
-    found, again = (fa.fit_tables(structure, frame) for _ in range(2))
+    found, again = (fa.fit_tables(structure, frame, latent={"class": 2}) for _ in range(2))
     assert sorted(found.model.factors[1].weights[:, 1]) == pytest.approx([0.1, 0.8], abs=0.03)
     assert found.model.factors == again.model.factors
 

@@ -9,7 +9,6 @@ from hypothesis import given, settings, strategies as st
 from oracle import Oracle
 
 import factoralg as fa
-from factoralg.algebra.model import lowered, needed_for
 from factoralg.engines.contraction import runner
 from factoralg.engines.contraction.batches import lanes
 from factoralg.methods.exact import standing
@@ -74,11 +73,11 @@ def test_a_small_model_is_planned_once_for_all_evidence(compiled, seed):
 def test_only_a_table_that_sums_to_one_is_dropped():
     def left(excess):
         model = fa.Model(
-            [fa.Factor("a", [0.5, 0.5]), fa.Factor(["a", "b"], [[0.5, 0.5 + excess], [0.5, 0.5 - excess]])]
+            [fa.Factor("a", [0.5, 0.5]), fa.Factor(["a", "b"], [[0.25, 0.75 + excess], [0.5, 0.5 - excess]])]
         )
-        return lowered(needed_for(model, [0])).network.shape.count
+        return fa.plan(model, evidence={"a": fa.Likelihood([1, 2])}, question=fa.log_partition).rewrites
 
-    assert (left(1e-13), left(1e-11)) == (1, 2)
+    assert [removal.removed for removal in left(1e-13)] == ["1 of 2 factors"] and not left(1e-11)
 
 
 def test_a_target_is_exact_where_the_whole_network_is_too_wide():

@@ -287,3 +287,13 @@ def columns_of(model: Model, rows: Any) -> tuple[int, Iterable[tuple[Name, Any]]
         if not isinstance(row, list | tuple | np.ndarray) or len(row) != len(model.variables):
             raise InvalidInput(f"Row {number} must have one value for each of the {len(model.variables)} variables.")
     return len(listed), zip(model.variables, zip(*listed))
+
+
+def column_names(rows: Any) -> list[Any] | None:
+    """None for rows that go by position."""
+    if hasattr(rows, "columns"):
+        return list(rows.columns)
+    listed = [rows] if isinstance(rows, Mapping) else rows
+    if isinstance(listed, list | tuple) and all(row is None or isinstance(row, Mapping) for row in listed):
+        return list(map(name_of, dict.fromkeys(chain.from_iterable(row or () for row in listed))))
+    return None

@@ -10,6 +10,7 @@ import numpy as np
 
 from factoralg.algebra.scalars import Scalar, exact_logs, is_symbolic, rational, to_floats
 from factoralg.network.runs import to_logs
+from factoralg.network.shape import scaled
 from factoralg.runtime.jit import Array
 
 ON = np.array([0, 1])
@@ -51,13 +52,15 @@ def _trimmed(ends: Array) -> Array:
 class Accumulator:
     """`ends[total, state]` is the weight, with a column for each state of the `output` or else just one.
 
-    A total beyond the last row counts as that row or, if it `cycles`, starts again from the first.
+    A total beyond the last row counts as that row or, if it `cycles`, starts again from the first. In
+    floats, the rule's weights are raised to a `power`.
     """
 
     terms: tuple[Term, ...]
     ends: Array
     output: int | None = None
     cycles: bool = False
+    power: float = 1.0
 
     @staticmethod
     def counting(terms: Sequence[Term], weights: Sequence[Scalar]) -> Accumulator:
@@ -90,6 +93,12 @@ class Accumulator:
     def is_noisy(self) -> bool:
         """Only a noisy-or is: each of its terms adds 0 or 1, and it has two rows."""
         return any(term.chance != 1 for term in self.terms)
+
+    def sums_to_one_over(self, variable: int) -> bool:
+        """A parity does over any one of its variables, and a rule with an output over that."""
+        if variable != self.output or self.power == 1:
+            return self.cycles or variable == self.output
+        return not self.is_noisy and bool(((self.ends == 0) | (self.ends == 1)).all())
 
     @property
     def live(self) -> Array:
@@ -142,8 +151,14 @@ class Accumulator:
             weights = self.ends[self.rows(sum(map(spread, self.terms), np.zeros([2] * len(inputs), np.int64)))]
         return weights.reshape([2] * len(self.scope))
 
+    def log_table(self) -> Array:
+        return scaled(np.asarray(exact_logs(self.table())), self.power)
+
     def log_weights(self, states: Array) -> Array:
         """Of a state of all the model's variables, or of each row of them."""
+        return scaled(np.asarray(self._plain_log_weights(states)), self.power)
+
+    def _plain_log_weights(self, states: Array) -> Array:
         added = [term.adds[tuple(states[..., v] for v in term.scope)] for term in self.terms]
         logs, nothing = exact_logs(self.ends), np.zeros(states.shape[:-1], np.int64)
         column = nothing if self.output is None else states[..., self.output]

@@ -55,6 +55,10 @@ class Runner:
     def __getstate__(self) -> dict[str, Any]:
         return self.__dict__ | {"_idle": {False: [], True: []}}
 
+    def release(self) -> None:
+        """Frees the arenas that are kept for the next run."""
+        self._idle = {False: [], True: []}
+
     def log_total(self, logs: Array, semiring: Floats = LINEAR) -> float:
         """log Z or, in MAX, the largest log weight."""
         totals = self.slice_totals(logs, semiring, range(self.plan.slices))

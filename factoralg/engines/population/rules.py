@@ -15,8 +15,8 @@ from factoralg.engines.population.blocks import QUENCHING, BlockMover, Program, 
 from factoralg.engines.population.lanes import VECTOR, ZERO, flattened, swap
 from factoralg.engines.population.path import Jump, Path
 from factoralg.engines.truncation.weighing import locate, log_weights
+from factoralg.network.chains import CYCLING, NOISY, ChainedRules
 from factoralg.network.core import Core, reduce
-from factoralg.network.rules import CYCLING, NOISY, Rules
 from factoralg.network.runs import owners_of, reduce_runs, starts_of
 from factoralg.network.shape import Network, Shape
 from factoralg.runtime.jit import Array, fused, inlined, tight
@@ -183,7 +183,7 @@ def _complete(layout: tuple, made: Array, outputs: Array, logs: Array, states: A
                 choice //= cards[members[slot]]
 
 
-def _without_chains(core: Core, rules: Rules) -> Core:
+def _without_chains(core: Core, rules: ChainedRules) -> Core:
     """The core's own variables and tables. Where a helper's state was forced, its table has gone into theirs."""
     shape, entries = core.shape, core.source.offsets[rules.first_table] + np.arange(len(rules.chain_logs))
     logs = np.zeros(core.source.offsets[-1])
@@ -199,7 +199,7 @@ def _without_chains(core: Core, rules: Rules) -> Core:
     return reduce(Network(Shape(shape.cards[:count], own.shape.starts, own.shape.members), own.logs))
 
 
-def _sums(core: Core, rules: Rules, count: int) -> Sums:
+def _sums(core: Core, rules: ChainedRules, count: int) -> Sums:
     (slots, entries, states), free = rules.terms.incidence, np.isin(rules.terms.members, core.variables)
     dead = ~core.alive[core.source.state_starts[rules.terms.members][slots] + states]
     kept = rules.terms.keeping(free)

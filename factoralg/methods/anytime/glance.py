@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.search import annealed, repaired
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.methods.answers import answer_of, free_bounds, working_core
@@ -17,6 +16,7 @@ from factoralg.network.estimate import Claim, Estimate
 from factoralg.network.rounding import ceiling, rounding_margin, valid_beliefs
 from factoralg.network.runs import entropy_of, expected, normalized, reduce_runs, run_argmax
 from factoralg.network.shape import Network
+from factoralg.problem import Problem
 from factoralg.results import Bounds, Inference, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -39,17 +39,17 @@ class Glance:
     def _passed(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
         return LoopyBP(max_iterations=self._sweeps(core, _MOST_MESSAGES)).solve(core, limits)
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        core = working_core(model, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        core = working_core(problem, limits)
         beliefs, log_z, sweeps, settled = self._passed(core, limits)
         beliefs = valid_beliefs(core, beliefs)
         found = Estimate(Claim.of(log_z, math.inf), Claim(beliefs[: core.unary_count], 1.0), beliefs)
         records = found, free_bounds(core, beliefs, limits, self._sweeps(core, _MOST_MESSAGES))
-        return answer_of(model, core, records, self, converged=settled, iterations=sweeps)
+        return answer_of(problem, core, records, self, converged=settled, iterations=sweeps)
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
         """From below, the mean field of the beliefs or the weight of their likeliest state."""
-        core = lowered(model).core
+        core = problem.core
         own, (slots, entries, states) = self._passed(core, limits)[0][: core.unary_count], core.shape.incidence
         places = core.shape.state_starts[core.shape.members][slots] + states
         chances = np.exp(np.bincount(entries, np.log(own + 1e-300)[places], len(core.logs)))
@@ -57,23 +57,23 @@ class Glance:
         lower = max(field, float(core.log_weight(run_argmax(own, core.shape.state_starts))))
         return Bounds(lower - rounding_margin(core), ceiling(core) + rounding_margin(core))
 
-    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
-        count = lowered(model).core.unary_count
+    def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        count = problem.core.unary_count
         return Bounds(np.zeros(count), np.ones(count))
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = working_core(model, limits)
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        core = working_core(problem, limits)
         upper = float(reduce_runs(np.maximum, core.logs, core.shape.offsets).sum())
-        return MostProbable.of(model, self.state(core, limits), upper, core)
+        return MostProbable.of(problem, self.state(core, limits), upper, core)
 
     def state(self, core: Core, limits: Limits) -> Array:
         start = run_argmax(core.logs[: core.unary_count], core.shape.state_starts)
         state = annealed(core, start, self._sweeps(core, _MOST_ANNEALING), np.random.default_rng(0), limits)
         return repaired(core, state, limits, 1.0)
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         """Each variable is drawn alone."""
-        core, starts = lowered(model).core, lowered(model).core.shape.state_starts
+        core, starts = problem.core, problem.core.shape.state_starts
         own = normalized(self._passed(core, limits)[0][: core.unary_count] + _FLOOR, starts)
         turns, states = (
             rng.random((len(core.variables), count), np.float32),
@@ -86,4 +86,6 @@ class Glance:
             states += turns >= np.where(more, below, 2).astype(np.float32)[:, None]
         logs = core.logs.copy()
         logs[: core.unary_count] -= np.log(own)
-        return Samples(core.source_state(states.T), log_weights(Network(core.shape, logs), states), False, model)
+        return Samples(
+            core.source_state(states.T), log_weights(Network(core.shape, logs), states), False, problem.model
+        )

@@ -12,7 +12,6 @@ from typing import Any, Generic, TypeVar
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import spans
 from factoralg.engines.population.annealing import ISLANDS
@@ -36,7 +35,9 @@ from factoralg.methods.truncated.tuning import TUNING, Tuning
 from factoralg.network.core import Core
 from factoralg.planning.search import SECOND, search
 from factoralg.planning.truncated import MAX_PASSES
+from factoralg.problem import Problem
 from factoralg.results import Bounds, Inference, MostProbable, Samples
+from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime, Stopwatch, clock
 
@@ -72,11 +73,6 @@ def _surer(old: Any, new: Any) -> Any:
     return new if new.error <= 3 * old.error else old
 
 
-def _likelier(old: MostProbable, new: MostProbable) -> MostProbable:
-    best = max(new, old, key=lambda found: (found.optimal, found.log_weight))
-    return replace(best, upper_bound=max(min(old.upper_bound, new.upper_bound), best.log_weight))
-
-
 @dataclass(frozen=True)
 class Anytime:
     """The time is the least of `seconds` and what the limits have left."""
@@ -84,26 +80,31 @@ class Anytime:
     seconds: float
     tuning: Tuning = TUNING
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
+    def reach(self) -> Reach:
+        return Reach(seconds=self.seconds, approximates=True)
+
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        if problem.is_narrow:
+            return Exact().infer(problem, limits.unhurried())
         limits, tuning = limits.within(self.seconds), self.tuning
-        best = _Best(lowered(model).core, lambda method, limits: method.infer(model, limits), tuning, limits)
+        best = _Best(problem.core, lambda method, limits: method.infer(problem, limits), tuning, limits)
         made, widest = list[Stages](), list[Truncated]()
 
         def stages(limits: Limits) -> Stages:
             if not made:
-                made.append(Stages(working_core(model, limits), tuning, limits))
+                made.append(Stages(working_core(problem, limits), tuning, limits))
             return made[0]
 
         def error_after(records: list[Any]) -> float:
             if (found := made[0].answer_so_far()) is not None:
                 annealed = PopulationAnnealing(max(made[0].populations.replicas, 2 * ISLANDS))
-                best.keep(made[0].result(model, annealed if found.source is None else widest[-1]))
+                best.keep(made[0].result(problem, annealed if found.source is None else widest[-1]))
             return max(sum(made[0].errors(records)), sum(made[0].errors()))
 
         def wider(method: Exact | Truncated, limits: Limits) -> float:
-            began, allowance = clock(), method if isinstance(method, Exact) else method.allowance(model, limits)
+            began, allowance = clock(), method if isinstance(method, Exact) else method.allowance(problem, limits)
             if isinstance(allowance, Exact):
-                best.keep(allowance.infer(model, limits))
+                best.keep(allowance.infer(problem, limits))
                 return 0.0
             widest.append(method)  # type: ignore[arg-type]
             error = error_after(records := stages(limits).passes_of(allowance))
@@ -115,12 +116,12 @@ class Anytime:
         def anneal(work: float, limits: Limits) -> float:
             return error_after(stages(limits).population(work, limits)) if stages(limits).populations.fit else math.inf
 
-        Contest(lowered(model).core, tuning, limits).run(wider, anneal)
+        Contest(problem.core, tuning, limits).run(wider, anneal)
         return best.answer()
 
-    def improved(self, model: Model, limits: Limits, ask: Callable[[Any, Limits], Any]) -> Any:
+    def improved(self, problem: Problem, limits: Limits, ask: Callable[[Any, Limits], Any]) -> Any:
         limits, rounds, rng = limits.within(self.seconds), list[Any](), np.random.default_rng(0)
-        best, runs = _Best(lowered(model).core, ask, self.tuning, limits), [1]
+        best, runs = _Best(problem.core, ask, self.tuning, limits), [1]
 
         def wider(method: Exact | Truncated, limits: Limits) -> float:
             found = ask(method, limits)
@@ -137,13 +138,13 @@ class Anytime:
                 return float(found.error)
             return math.inf
 
-        Contest(lowered(model).core, self.tuning, limits).run(wider, anneal)
+        Contest(problem.core, self.tuning, limits).run(wider, anneal)
         return best.answer()
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         limits, made = limits.within(self.seconds), list[Populations]()
         best = _Best(
-            lowered(model).core, lambda method, limits: method.sample(model, count, rng, limits), self.tuning, limits
+            problem.core, lambda method, limits: method.sample(problem, count, rng, limits), self.tuning, limits
         )
 
         def judged(draws: Samples) -> float:
@@ -153,46 +154,48 @@ class Anytime:
             return math.sqrt(excess) if excess > 1 - self.tuning.even_worth else 0.0
 
         def anneal(work: float, limits: Limits) -> float:
-            core = working_core(model, limits)
+            core = working_core(problem, limits)
             if not made:
                 made.append(Populations(Witnesses(core, limits), self.tuning, limits, rng))
             if not made[0].fit or not made[0].affords(work, count):
                 return math.inf
-            return judged(from_harvest(model, core, made[0].round(work, limits, kept=count), count, rng))
+            return judged(from_harvest(problem, core, made[0].round(work, limits, kept=count), count, rng))
 
-        Contest(lowered(model).core, self.tuning, limits).run(
-            lambda method, limits: judged(method.sample(model, count, rng, limits)), anneal
+        Contest(problem.core, self.tuning, limits).run(
+            lambda method, limits: judged(method.sample(problem, count, rng, limits)), anneal
         )
         return best.answer()
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
-        return self._tightest(model, lambda method, limits: method.bounds(model, limits), limits)
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        return self._tightest(problem, lambda method, limits: method.bounds(problem, limits), limits)
 
-    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
-        return self._tightest(model, lambda method, limits: method.state_bounds(model, limits), limits)
+    def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        if problem.is_narrow:
+            return Exact().state_bounds(problem, limits.unhurried())
+        return self._tightest(problem, lambda method, limits: method.state_bounds(problem, limits), limits)
 
-    def _tightest(self, model: Model, ask: Callable[[Any, Limits], Bounds], limits: Limits) -> Bounds:
+    def _tightest(self, problem: Problem, ask: Callable[[Any, Limits], Bounds], limits: Limits) -> Bounds:
         limits = limits.within(self.seconds)
-        best = _Best(lowered(model).core, ask, self.tuning, limits)
+        best = _Best(problem.core, ask, self.tuning, limits)
 
         def wider(method: Exact | Truncated, limits: Limits) -> float:
             best.keep(ask(method, limits), Bounds.__and__)
             return 1.0
 
-        Contest(lowered(model).core, self.tuning, limits).run(wider)
+        Contest(problem.core, self.tuning, limits).run(wider)
         return best.answer()
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        limits, tuning, core = limits.within(self.seconds), self.tuning, lowered(model).core
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        limits, tuning, core = limits.within(self.seconds), self.tuning, problem.core
         seconds = max(limits.remaining, 0)
-        best = _Best(core, lambda method, limits: method.most_probable(model, limits), tuning, limits)
+        best = _Best(core, lambda method, limits: method.most_probable(problem, limits), tuning, limits)
         if core.links > tuning.small_links:
             best.keep(best.answer())
 
         def wider(method: Exact | Truncated, limits: Limits) -> float:
             if isinstance(method, Truncated):  # a run that is not whole leaves the beams to the search
                 method = replace(method, passes=min(method.passes, MAX_PASSES - 1))
-            return float(not best.keep(method.most_probable(model, limits), _likelier).optimal)
+            return float(not best.keep(method.most_probable(problem, limits), MostProbable.joined).optimal)
 
         possible = best.found is not None and best.found.log_weight > -math.inf
         compiling = tuning.compiling * seconds if possible else math.inf
@@ -208,21 +211,20 @@ class Anytime:
                 share = share if hopeless and (quick or possible) else 1 - tuning.bounding_share
                 Contest(core, tuning, limits.within(seconds * share), tuning.bounding_tau).run(wider)
             if not best.keep(best.answer()).optimal:
-                self._search(model, best, quick or bool(core.has_zeros.any()), limits)
+                self._search(problem, best, quick or bool(core.has_zeros.any()), limits)
         return best.answer()
 
-    def _search(self, model: Model, best: _Best[MostProbable], with_passes: bool, limits: Limits) -> None:
+    def _search(self, problem: Problem, best: _Best[MostProbable], with_passes: bool, limits: Limits) -> None:
         """Beams where a train suits the graph, and then annealing. All that they find is fused into the best state."""
-        core, start, tuning = working_core(model, limits), best.answer(), self.tuning
-        indices = np.array([own.index(at) for own, at in zip(lowered(model).all_labels, start.state.values())])
-        fusion = Fusion(core, core.own_state(indices), limits, longest=self.seconds * tuning.round_share)
+        core, start, tuning = working_core(problem, limits), best.answer(), self.tuning
+        fusion = Fusion(core, core.own_state(start.indices), limits, longest=self.seconds * tuning.round_share)
         try:
             with suppress(OutOfTime):
                 self._beams(fusion, limits)
             proposals = wandering(fusion, tuning, limits) if with_passes else iter(())
             fusion.search(proposals if core.rules is None else past_helpers(core, limits))
         finally:
-            best.keep(MostProbable.of(model, fusion.state, start.upper_bound), _likelier)
+            best.keep(MostProbable.of(problem, fusion.state, start.upper_bound), MostProbable.joined)
 
     def _beams(self, fusion: Fusion, limits: Limits) -> None:
         """They share the time with annealing, unless they beat the passes by more than any one table's range."""
@@ -241,29 +243,29 @@ class Anytime:
                 fusion.keep(state)
                 allowed = limits if core.log_weight(fusion.state) > far_better else shared
 
-    def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
+    def marginal_best(self, problem: Problem, positions: list[int], limits: Limits) -> MostProbable:
         limits, tuning = limits.within(self.seconds), self.tuning
         seconds = max(limits.remaining, 0)
         exact = Exact(max_seconds=max(seconds * tuning.bounding_share, tuning.unnoticed))
-        if not is_large(lowered(model).core, seconds, tuning):
+        if not is_large(problem.core, seconds, tuning):
             with suppress(TooExpensive, OutOfTime):
                 first = limits.unhurried().within(exact.max_seconds or 0)
-                return ranked_states.marginal_best(model, positions, exact, first, None)
+                return ranked_states.marginal_best(problem, positions, exact, first, None)
 
-        def weigh(given: Model) -> float:
+        def weigh(given: Problem) -> float:
             with suppress(TooExpensive):
                 return exact.log_partition(given, limits)
             limits.check()
             return replace(self, seconds=seconds * tuning.trial_share).bounds(given, limits).lower
 
-        def best(relaxed: Model) -> MostProbable:
+        def best(relaxed: Problem) -> MostProbable:
             limits.check()
-            whole = len(relaxed.variables) == found.chosen_count  # then it is the problem itself
+            whole = len(relaxed.cards) == found.chosen_count  # then it is the problem itself
             allowed = limits.remaining * tuning.last_share if whole else seconds * tuning.relaxing_share
             return replace(self, seconds=allowed).most_probable(relaxed, limits)
 
-        found, levels = MarginalSearch(model, positions, weigh), tuning.relaxed_bits
-        found.start_at(Glance(seconds * tuning.trial_share).state(lowered(model).core, limits.unhurried()))
+        found, levels = MarginalSearch(problem, positions, weigh), tuning.relaxed_bits
+        found.start_at(Glance(seconds * tuning.trial_share).state(problem.core, limits.unhurried()))
         with suppress(OutOfTime):
             if found.sums_out_all(levels[-1], limits.within(seconds * tuning.trial_share)):
                 levels = levels[-1:]
@@ -272,6 +274,8 @@ class Anytime:
                 if not found.optimal:
                     relax(limits)
             if not found.optimal:
-                found.consider_likeliest(Truncated(2 * tuning.first_tau, passes=tuning.few_passes).infer(model, limits))
+                found.consider_likeliest(
+                    Truncated(2 * tuning.first_tau, passes=tuning.few_passes).infer(problem, limits)
+                )
             found.polish(itertools.count(), tuning.polishing_tau, limits)
         return found.answer()

@@ -9,12 +9,12 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.errors import TooExpensive
 from factoralg.methods.answers import working_core
 from factoralg.methods.truncated.drawing import affordable_draws, from_harvest
 from factoralg.methods.truncated.stages import Stages
 from factoralg.methods.truncated.tuning import Tuning
+from factoralg.problem import Problem
 from factoralg.results import Approximation, Inference, Samples
 from factoralg.runtime.limits import Limits
 
@@ -29,26 +29,26 @@ class Round:
     work: float
     tuning: Tuning
     rng: np.random.Generator
-    runs: list[Model] = field(default_factory=list)
+    runs: list[Problem] = field(default_factory=list)
 
-    def _stages(self, model: Model, limits: Limits) -> Stages:
-        self.runs.append(model)
-        stages = Stages(working_core(model, limits), self.tuning, limits, self.rng)
+    def _stages(self, problem: Problem, limits: Limits) -> Stages:
+        self.runs.append(problem)
+        stages = Stages(working_core(problem, limits), self.tuning, limits, self.rng)
         if not stages.populations.fit:
             raise TooExpensive("A population does not fit in memory.")
         return stages
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        stages = self._stages(model, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        stages = self._stages(problem, limits)
         stages.population(self.work, limits)
         if stages.answer_so_far() is None:
             raise TooExpensive("No replica reached a state of positive weight.")
-        return stages.result(model, self)
+        return stages.result(problem, self)
 
-    def population(self, model: Model, limits: Limits) -> Samples:
-        stages = self._stages(model, limits)
+    def population(self, problem: Problem, limits: Limits) -> Samples:
+        stages = self._stages(problem, limits)
         harvest = stages.populations.round(self.work, limits, kept=affordable_draws(stages.core, self.work, limits))
-        return from_harvest(model, stages.core, harvest, None, self.rng)
+        return from_harvest(problem, stages.core, harvest, None, self.rng)
 
 
 def pooled(rounds: Sequence[tuple[float, Any]]) -> Any:

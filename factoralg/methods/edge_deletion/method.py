@@ -7,7 +7,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import KW_ONLY, dataclass, replace
 from functools import partial
-from typing import Any, ClassVar
+from typing import Any
 
 import numpy as np
 
@@ -20,11 +20,12 @@ from factoralg.methods.answers import bounded_log_z
 from factoralg.methods.edge_deletion.shrinking_energy import Edge, ShrinkingEnergy
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.sampling.gibbs import Chains
-from factoralg.network.core import Core, is_extreme
 from factoralg.network.estimate import Claim
-from factoralg.network.shape import Name
+from factoralg.network.shape import Name, is_extreme
 from factoralg.planning.plan import ContractionPlan
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, EXACT, FactorMarginals, Inference, Marginals
+from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
@@ -82,7 +83,6 @@ class EdgeDeletion:
     _: KW_ONLY
     order: Sequence[Name] | None = None
     rng: Any = 0
-    needs_tables: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
         require_count("tau", self.tau)
@@ -91,13 +91,20 @@ class EdgeDeletion:
         if self.order is not None:
             object.__setattr__(self, "order", names_of(self.order, "order"))
 
-    def plan(self, model: Model, limits: Limits) -> ContractionPlan:
-        reduced, exact, energy = self._reduce(model, limits)
-        return _marked(exact.plan(reduced, limits), not (energy and energy.deleted))
+    def reach(self) -> Reach:
+        return Reach(order=self.order, approximates=True, is_baseline=True, takes_terms=True)
 
-    def infer(self, model: Model, limits: Limits) -> Reduction:
-        reduced, exact, energy = self._reduce(model, limits)
-        found = exact.infer(reduced, limits)
+    def plan(self, problem: Problem, limits: Limits) -> ContractionPlan:
+        model = problem.as_model()
+        reduced, exact, energy = self._reduce(problem, model, limits)
+        return _marked(
+            exact.plan(problem if reduced is model else Problem.of(reduced), limits), not (energy and energy.deleted)
+        )
+
+    def infer(self, problem: Problem, limits: Limits) -> Reduction:
+        model = problem.as_model()
+        reduced, exact, energy = self._reduce(problem, model, limits)
+        found = exact.infer(problem if reduced is model else Problem.of(reduced), limits)
         if reduced is not model:
             assert energy is not None
             # A table that is turned into terms loses its small entries beside an enormous one.
@@ -106,9 +113,11 @@ class EdgeDeletion:
             )
             flat, turned = found.marginals.flat.reshape(-1, 2).copy(), _turned(model)
             flat[turned] = flat[turned, ::-1]
-            found = replace(found, marginals=Marginals(model, flat.ravel(), same and found.kind == EXACT))
+            found = replace(found, marginals=Marginals(problem.model, flat.ravel(), same and found.kind == EXACT))
             if same:
-                found = replace(found, factor_marginals=FactorMarginals(model, partial(_exact_beliefs, model, limits)))
+                found = replace(
+                    found, factor_marginals=FactorMarginals(problem.model, partial(_exact_entries, problem, limits))
+                )
             else:
                 plan = _marked(found.plan, False)
                 found = replace(found, factor_marginals=None, kind=ESTIMATE, error=None, plan=plan)
@@ -122,12 +131,12 @@ class EdgeDeletion:
             else energy.original.mean_squared_error(energy.current()),
         )
 
-    def _reduce(self, model: Model, limits: Limits) -> tuple[Model, Exact, ShrinkingEnergy | None]:
+    def _reduce(self, problem: Problem, model: Model, limits: Limits) -> tuple[Model, Exact, ShrinkingEnergy | None]:
         source = lowered(model).polynomial
         pairs = lowered(model).expansion[1] if source is None else sum(s.size * s.shape[1] for s, _ in source._blocks)
         limits.require(_TERM_BYTES * pairs, "Edge deletion")
         if model.log_potential is None:
-            strategy = Exact(order=self.order).strategy(model, limits, tau=self.tau)
+            strategy = Exact(order=self.order).strategy(problem, limits, tau=self.tau)
             if strategy.width > self.tau:
                 raise InvalidInput("Edge deletion needs binary variables and no zeros. fa.Truncated takes any model.")
             return model, Exact(_strategy=strategy), None
@@ -141,7 +150,7 @@ class EdgeDeletion:
         energy.split_terms(max(self.tau, _MAX_RANKED_DEGREE))
         order = self._delete(energy, self._given_order(model, energy), limits)
         if not energy.deleted and (
-            lowered(model).polynomial or Exact(order=order).strategy(model, limits).width <= self.tau
+            lowered(model).polynomial or Exact(order=order).strategy(problem, limits).width <= self.tau
         ):
             lowered(model).require_fit(limits)
             return model, Exact(order=order), energy
@@ -213,8 +222,8 @@ def _turned(model: Model) -> Array:
     return np.array([name in lowered(model).on_first for name in model.variables], bool)
 
 
-def _exact_beliefs(model: Model, limits: Limits) -> tuple[Core, Array]:
-    return lowered(model).core, Exact().runner(model, limits).beliefs(lowered(model).core.logs)[1]
+def _exact_entries(problem: Problem, limits: Limits) -> Array:
+    return problem.core.entry_marginals(Exact().runner(problem, limits).beliefs(problem.core.logs)[1])
 
 
 def _checked(score: Any) -> float:

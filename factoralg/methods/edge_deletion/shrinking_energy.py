@@ -7,8 +7,8 @@ from itertools import combinations
 
 import numpy as np
 
+from factoralg.algebra.least_squares import Term, Terms, dropped_part, members
 from factoralg.algebra.polynomial import Polynomial
-from factoralg.algebra.rewrites import Term, Terms, dropped_part, members
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.methods.edge_deletion.triangulation import Triangulation
 from factoralg.network.shape import Name, Shape

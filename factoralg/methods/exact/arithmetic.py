@@ -16,12 +16,14 @@ from factoralg.engines.contraction.portable import contracted
 from factoralg.engines.contraction.runner import Runner
 from factoralg.engines.contraction.semirings import Objects
 from factoralg.errors import TooExpensive
-from factoralg.methods.rules.expansion import written_out
-from factoralg.methods.rules.resolution import resolved
-from factoralg.network.shape import Shape
+from factoralg.network.shape import Network, Shape
 from factoralg.planning.budget import MAX_SECONDS
 from factoralg.planning.plan import ENTRY_COST, ContractionPlan
 from factoralg.planning.search import SECOND, Strategy, search
+from factoralg.problem import Problem
+from factoralg.rewrites.chains.rewrite import written_out
+from factoralg.rewrites.protocol import Goal, Reach, Request
+from factoralg.rewrites.road import Road
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
@@ -32,13 +34,33 @@ _OBJECT_COST, _OBJECT_BYTES, _STEP_COST = 200.0, 300, 1e5
 _RESIDUE_STEP, _WORTH_RESIDUES = 1e3, 3e8
 
 
+def _in_codes(tables: Sequence[Array]) -> Array:
+    """Stand-ins for logs, which keep exact weights from being rounded.
+
+    A table of ones and zeros has its true logs. In any other, each entry but a zero is the table's number, from 1.
+    """
+    codes = []
+    for number, table in enumerate(tables, 1):
+        zeros = np.ravel(table == 0)
+        codes.append(np.where(zeros, -np.inf, 0.0 if (zeros | np.ravel(table == 1)).all() else float(number)))
+    return np.concatenate([np.empty(0), *codes])
+
+
+def _decoded(shape: Shape, codes: Array, tables: Sequence[Array]) -> list[Array]:
+    own = (shape.table(codes, f) for f in range(shape.count))
+    return [tables[int(top) - 1] if (top := code.max()) > 0 else 1.0 * (code == 0) for code in own]
+
+
 def exact_z(model: Model, limits: Limits) -> Scalar:
+    source = lowered(model).plain
     lowered(model).require_fit(limits)
-    source = lowered(model := resolved(model, limits)).plain
-    written = written_out(model, source.shape, limits)
-    weights = [
-        np.array(source.findings.get(i, [1] * count), object) for i, count in enumerate(written.shape.cards.tolist())
-    ]
+    given = list(map(_exact_weights, source.factors))
+    findings = [np.array(source.findings.get(i, [1] * count), object) for i, count in enumerate(source.cards.tolist())]
+    posed = Problem(model, Network(source.shape, _in_codes(given)), _in_codes(findings), lowered(model).accumulators)
+    problem = Road.of(posed, Request(Goal.COUNT, Reach())).main(limits)
+    written = written_out(problem, limits)
+    weights = _decoded(Shape.of(problem.cards, []).with_unaries_first(), problem.state_logs, findings)
+    weights += map(np.ones, written.shape.cards[len(weights) :].tolist())
     allowed = [np.flatnonzero(row != 0) for row in weights]
     if not all(map(len, allowed)):
         return 0
@@ -48,7 +70,8 @@ def exact_z(model: Model, limits: Limits) -> Scalar:
     strategy = search(kept.extended(Shape.of(kept.cards, [()])).ranked_as(written.shape, counts > 1), limits)
     if strategy.cost > SECOND * MAX_SECONDS or 4 << strategy.width > limits.memory:
         raise _refusal(strategy)
-    tables = [*weights, *map(_exact_weights, source.factors), *(table.weights for table in written.tables)]
+    own = _decoded(problem.network.shape, problem.network.logs, given)
+    tables = [*weights, *own, *(table.weights for table in written.tables)]
     for f in np.unique(whole.slot_factors[(counts < whole.cards)[whole.members]]).tolist():
         tables[f] = tables[f][np.ix_(*(allowed[v] for v in whole.scope(f)))]
     return _contract_exactly(strategy, [*map(np.ravel, tables), np.ones(1)], limits)

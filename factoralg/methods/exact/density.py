@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.lowering import Lowered
 from factoralg.algebra.model import Model, lowered, polynomial_model, with_findings, with_rules
 from factoralg.algebra.rules.definitions import fraction
 from factoralg.algebra.scalars import Scalar
@@ -20,6 +19,7 @@ from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.sums import for_vectors, require_affordable
 from factoralg.network.runs import reduce_runs, run_argmax, spread
 from factoralg.planning.tree import Tree
+from factoralg.problem import Problem
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -43,7 +43,7 @@ def energies_of(model: Model) -> tuple[Model, Scalar]:
     return with_rules(with_findings(rest, findings), lowered(model).rules), constant if source.is_energy else -constant
 
 
-def _levels(source: Lowered) -> tuple[Array, Fraction, Fraction, float]:
+def _levels(source: Problem) -> tuple[Array, Fraction, Fraction, float]:
     """Each entry's number of steps above its table's least energy; the step; the sum of those least; their size."""
     core, given = source.core, source.network
     offsets, possible = core.shape.offsets, core.logs > -np.inf
@@ -73,13 +73,13 @@ def _levels(source: Lowered) -> tuple[Array, Fraction, Fraction, float]:
 
 
 def counts_by_energy(
-    model: Model, constant: Scalar, lowest: int | None, method: Exact, limits: Limits, tau: int | None
+    problem: Problem, constant: Scalar, lowest: int | None, method: Exact, limits: Limits, tau: int | None
 ) -> dict[Any, int]:
-    core, (levels, step, base, size) = lowered(model).core, _levels(lowered(model))
+    core, (levels, step, base, size) = problem.core, _levels(problem)
     offsets, bits = core.shape.offsets, float(np.log2(core.shape.cards[core.shown[core.shape.state_starts[:-1]]]).sum())
     whole = int(reduce_runs(np.maximum, levels * (levels < NONE), offsets).sum()) + 1
     window = whole if lowest is None else min(whole, 2 * lowest - 1)
-    strategy = for_vectors(method, moduli_count(bits) * window).strategy(model, limits, tau)
+    strategy = for_vectors(method, moduli_count(bits) * window).strategy(problem, limits, tau)
     if tau is not None and (width := strategy.elimination.width) > tau:
         raise TooExpensive(f"density_of_states is exact only, and needs tau={width} here.", width)
     while True:

@@ -2,36 +2,36 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
-from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.network.runs import log_sum
+from factoralg.problem import Problem
 from factoralg.results import EXACT, Inference, Marginals, rounded_kind
+from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
 MAX_STATES = 1 << 24
 
 
-def log_table(model: Model, names: list, limits: Limits) -> tuple[Array, float]:
-    """The log weight of every state, with an axis for each name that has two states or more.
+def log_table(problem: Problem, limits: Limits) -> tuple[Array, float]:
+    """The log weight of every state, with an axis for each variable that has two states or more.
 
     Each table's largest entry is taken out, and their sum comes second.
     """
-    counts = {name: int(lowered(model).cards[lowered(model).position(name)]) for name in names}
-    if math.prod(counts.values()) > MAX_STATES:
+    cards = problem.cards.tolist()
+    if math.prod(cards) > MAX_STATES:
         raise TooExpensive(f"Enumeration takes at most {MAX_STATES:,} states, and this model has more.")
-    limits.require(32 * math.prod(counts.values()), "Enumeration")
-    axes = [name for name in names if counts[name] > 1]
-    findings = [Factor((model.variables[i],), weights) for i, weights in lowered(model).findings.items()]
-    table, constant = np.zeros([counts[name] for name in axes]), 0.0
-    for factor in (*lowered(model).factors, *findings):
-        single = [name for name in factor.scope if counts[name] == 1]
-        logs = (factor.sum(single) if single else factor)._aligned(axes, True).astype(float)
+    limits.require(32 * math.prod(cards), "Enumeration")
+    network, starts = problem.tabled().network, problem.network.shape.state_starts
+    tables = [(scope, network.shape.table(network.logs, f)) for f, scope in enumerate(network.shape.scopes())]
+    tables += [((v,), problem.state_logs[starts[v] : starts[v + 1]]) for v in np.flatnonzero(problem.observed).tolist()]
+    axes = [v for v, card in enumerate(cards) if card > 1]
+    table, constant = np.zeros([cards[v] for v in axes]), 0.0
+    for scope, own in tables:
+        logs = own.transpose(np.argsort(scope)).reshape([cards[v] if v in scope else 1 for v in axes])
         top = max(float(logs.max()), -1e300)
         table += logs - top
         constant += top
@@ -52,14 +52,15 @@ class Enumeration:
         ('exact', array([0.12, 0.88]))
     """
 
-    needs_chains: ClassVar[bool] = False
+    def reach(self) -> Reach:
+        return Reach(is_baseline=True, takes_rules=True)
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        table, constant = log_table(model, list(model.variables), limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        table, constant = log_table(problem, limits)
         weights, marginals, before = np.exp(table - table.max()), [np.empty(0)], 1
-        for count in lowered(model).cards.tolist():
+        for count in problem.cards.tolist():
             marginals.append(weights.reshape(before, count, -1).sum(axis=(0, 2)) / weights.sum())
             before *= count
         kind, error = rounded_kind(-4e-16 * float(table.max()))
-        found = Marginals(model, np.concatenate(marginals), kind == EXACT)
+        found = Marginals(problem.model, np.concatenate(marginals), kind == EXACT)
         return Inference(found, None, float(log_sum(table)) + constant, kind, self, error=error, log_z_error=error)

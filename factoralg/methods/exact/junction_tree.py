@@ -9,7 +9,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import names_of
 from factoralg.engines.contraction.cluster import ClusterRunner, cluster_capacity
 from factoralg.engines.contraction.on_torch import arena_bytes
@@ -18,12 +17,13 @@ from factoralg.engines.contraction.semirings import LINEAR, MAX
 from factoralg.errors import InvalidInput, require_choice, require_range
 from factoralg.methods.exact.standing import standing_marginals
 from factoralg.network.rounding import rounding_margin
-from factoralg.network.rules import Helper
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
 from factoralg.planning.plan import ContractionPlan
-from factoralg.planning.search import SECOND, Strategy, quick_search, search
+from factoralg.planning.search import SECOND, Strategy, is_good_enough, search
+from factoralg.problem import Problem
 from factoralg.results import EXACT, Bounds, Inference, Marginals, MostProbable, Samples
+from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.text import brief
@@ -77,39 +77,40 @@ class Exact:
         if self.max_seconds not in (None, math.inf):
             require_range("max_seconds", self.max_seconds, 0)
 
-    def strategy(self, model: Model, limits: Limits, tau: int | None = None) -> Strategy:
-        shape = lowered(model).core.shape
+    def strategy(self, problem: Problem, limits: Limits, tau: int | None = None) -> Strategy:
+        shape = problem.core.shape
         if self._strategy is not None and self._strategy.shape.same_as(shape):
             return self._strategy
-        return self.strategy_over(model, shape, lowered(model).core.variables, limits, tau)
+        if self._unseen and self.order is None and tau is None and is_good_enough(problem.rough):
+            return problem.rough
+        return self.strategy_over(problem, shape, problem.core.variables, limits, tau)
 
     def strategy_over(
-        self, model: Model, shape: Shape, positions: Array, limits: Limits, tau: int | None = None
+        self, problem: Problem, shape: Shape, positions: Array, limits: Limits, tau: int | None = None
     ) -> Strategy:
         """For a shape whose variables are those at these positions in the model."""
         if self.order is None:
-            find = quick_search if self._unseen and tau is None else search
             # A cluster has more memory than this process.
             limits = limits if self.client is None else replace(limits, memory=_ANY_MEMORY)
-            return find(shape, limits, tau=tau, patience=SECOND * min(self.max_seconds or math.inf, _MOST_PATIENCE))
-        ranks = np.full(len(model.variables), -1)
-        ranks[lowered(model).positions(self.order)] = np.arange(len(self.order))
-        unlisted = positions[ranks[positions] < 0].tolist()
-        if unlisted and all(isinstance(model.variables[i], Helper) for i in unlisted):  # their chains follow the order
-            return Strategy.given(shape, np.argsort(lowered(model).shape.ranks[positions]))  # type: ignore[index]
-        if unlisted:
-            name = model.variables[unlisted[0]]
+            return search(shape, limits, tau=tau, patience=SECOND * min(self.max_seconds or math.inf, _MOST_PATIENCE))
+        ranks = np.full(len(problem.cards), -1)
+        ranks[problem.positions(self.order)] = np.arange(len(self.order))
+        unlisted = positions[ranks[positions] < 0]
+        if len(unlisted) and unlisted.min() < len(problem.model.variables):
+            name = problem.model.variables[unlisted.min()]
             raise InvalidInput(f"The order must list every unobserved variable, but lacks {name!r}.")
+        if len(unlisted):  # only helpers, whose chains follow the order
+            ranks = problem.network.shape.ranks  # type: ignore[assignment]
         return Strategy.given(shape, np.argsort(ranks[positions]))
 
-    def pinned(self, model: Model, limits: Limits, tau: int | None = None) -> Exact:
-        return replace(self, _strategy=self.strategy(model, limits, tau))
+    def pinned(self, problem: Problem, limits: Limits, tau: int | None = None) -> Exact:
+        return replace(self, _strategy=self.strategy(problem, limits, tau))
 
     def unseen(self) -> Exact:
         return replace(self, _unseen=True)
 
-    def exactly(self) -> tuple[Exact, int | None]:
-        return self, None
+    def reach(self) -> Reach:
+        return Reach(seconds=self._core_seconds or math.inf, order=self.order)
 
     @property
     def _device(self) -> str:
@@ -125,8 +126,8 @@ class Exact:
     def _on_device(self, limits: Limits) -> Limits:
         return limits.holding(arena_bytes(self._device, limits)) if self.executor == "torch" else limits
 
-    def runner(self, model: Model, limits: Limits, repeats: int = 1) -> Runner:
-        return self.runner_of(self.strategy(model, limits), limits, core_names(model), repeats)
+    def runner(self, problem: Problem, limits: Limits, repeats: int = 1) -> Runner:
+        return self.runner_of(self.strategy(problem, limits), limits, core_names(problem), repeats)
 
     def runner_of(self, strategy: Strategy, limits: Limits, names: Sequence[Name] = (), repeats: int = 1) -> Runner:
         if self.client is None:
@@ -139,41 +140,41 @@ class Exact:
             fitted_plan(strategy, names, memory, seconds, _SLICES_A_SLOT * slots), self.client, limits, self.executor
         )
 
-    def plan(self, model: Model, limits: Limits) -> ContractionPlan:
+    def plan(self, problem: Problem, limits: Limits) -> ContractionPlan:
         return described_plan(
-            self.strategy(model, limits), core_names(model), self._on_device(limits).memory, self._core_seconds
+            self.strategy(problem, limits), core_names(problem), self._on_device(limits).memory, self._core_seconds
         )
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        runner = self.runner(model, limits)
-        log_z, beliefs = runner.beliefs(lowered(model).core.logs)
-        return Inference.of(model, lowered(model).core, beliefs, log_z, EXACT, self, plan=runner.plan)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        runner = self.runner(problem, limits)
+        log_z, beliefs = runner.beliefs(problem.core.logs)
+        return Inference.of(problem, problem.core, beliefs, log_z, EXACT, self, plan=runner.plan)
 
-    def ready_marginals(self, model: Model) -> Marginals | None:
+    def ready_marginals(self, problem: Problem) -> Marginals | None:
         plain = self.order is self.executor is self.client is None and self.max_seconds == MAX_SECONDS
-        return standing_marginals(model) if plain else None
+        return standing_marginals(problem) if plain else None
 
-    def log_partition(self, model: Model, limits: Limits) -> float:
-        return self.runner(model, limits).log_total(lowered(model).core.logs)
+    def log_partition(self, problem: Problem, limits: Limits) -> float:
+        return self.runner(problem, limits).log_total(problem.core.logs)
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
-        log_z, margin = self.log_partition(model, limits), rounding_margin(lowered(model).core)
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        log_z, margin = self.log_partition(problem, limits), rounding_margin(problem.core)
         return Bounds(log_z - margin, log_z + margin)
 
-    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
+    def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
         """On the probability of each of the core's states."""
-        core = lowered(model).core
-        beliefs = self.runner(model, limits).beliefs(core.logs)[1][: core.unary_count]
+        core = problem.core
+        beliefs = self.runner(problem, limits).beliefs(core.logs)[1][: core.unary_count]
         margin = 2 * rounding_margin(core)
         return Bounds(beliefs * math.exp(-margin), (beliefs + 1e-300) * math.exp(min(margin, 700)))
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        return MostProbable.of(model, self.runner(model, limits).states(lowered(model).core.logs, MAX)[1][0], None)
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        return MostProbable.of(problem, self.runner(problem, limits).states(problem.core.logs, MAX)[1][0], None)
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
-        log_z, states = self.runner(model, limits).states(lowered(model).core.logs, LINEAR, count, rng)
-        return Samples(lowered(model).core.source_state(states), np.full(count, log_z), True, model)
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        log_z, states = self.runner(problem, limits).states(problem.core.logs, LINEAR, count, rng)
+        return Samples(problem.core.source_state(states), np.full(count, log_z), True, problem.model)
 
 
-def core_names(model: Model) -> list[Name]:
-    return [model.variables[i] for i in lowered(model).core.variables.tolist()]
+def core_names(problem: Problem) -> list[Name]:
+    return problem.names_at(problem.core.variables)

@@ -9,7 +9,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.semirings import LOG, MAX
 from factoralg.errors import TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
@@ -17,19 +16,22 @@ from factoralg.network.core import clamped
 from factoralg.network.rounding import weight_tolerance
 from factoralg.network.runs import owners_of
 from factoralg.network.shape import Shape
+from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.runtime.threads import load
-from factoralg.text import BriefDict, BriefList
+from factoralg.text import BriefList
 
 
-def k_best(model: Model, count: int, method: Exact, limits: Limits, *, ties_only: bool = False) -> list[MostProbable]:
+def k_best(
+    problem: Problem, count: int, method: Exact, limits: Limits, *, ties_only: bool = False
+) -> list[MostProbable]:
     """Splits the states into cells whose best is known. A cell's max-marginals point to its second best."""
-    core = lowered(model).core
+    core = problem.core
     most = min(count, 2.0 ** min(np.log2(core.shape.cards).sum(), 60))
-    limits.require(most * (80 * len(model.variables) + 2 * core.unary_count + 1000), f"A list of {count:,} states")
-    runner = method.runner(model, limits, repeats=3 * count)
+    limits.require(most * (80 * len(problem.cards) + 2 * core.unary_count + 1000), f"A list of {count:,} states")
+    runner = method.runner(problem, limits, repeats=3 * count)
     owners, everything = owners_of(core.shape.state_starts), np.ones(len(core.variables), bool)
     cells: list[tuple[float, int, Array, Array, int]] = []
     numbers = itertools.count()
@@ -55,16 +57,18 @@ def k_best(model: Model, count: int, method: Exact, limits: Limits, *, ties_only
         states.append(runner.states(logs_within(inside), MAX)[1][0])
         add_cell(inside, states[-1])
         add_cell(forbidden | chosen, best)
-    found = sorted((MostProbable.of(model, state, None) for state in states), key=lambda one: -one.log_weight)
+    found = sorted((MostProbable.of(problem, state, None) for state in states), key=lambda one: -one.log_weight)
     top = found[0].log_weight
     return BriefList(replace(one, upper_bound=top, optimal=top - one.log_weight <= margin) for one in found)
 
 
-def marginal_best(model: Model, positions: list[int], method: Exact, limits: Limits, tau: int | None) -> MostProbable:
+def marginal_best(
+    problem: Problem, positions: list[int], method: Exact, limits: Limits, tau: int | None
+) -> MostProbable:
     """Each connected set of summed variables leaves one table over its chosen neighbours. Those are then maximised."""
     coo_array = load("scipy.sparse").coo_array
     connected_components = load("scipy.sparse.csgraph").connected_components
-    core = lowered(model).core
+    core = problem.core
     shape, count, chosen = core.shape, len(core.variables), np.isin(core.variables, positions)
     summed = ~chosen[shape.members]
     links = coo_array((np.ones(summed.sum()), (shape.members[summed], shape.slot_factors[summed])), (shape.count,) * 2)
@@ -96,7 +100,7 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     left = shape.select(np.flatnonzero(~inside)).extended(Shape(shape.cards, tables.starts, originals[tables.members]))
     left = Shape(shape.cards[chosen], left.starts, (np.cumsum(chosen) - 1)[left.members])
     strategies = [
-        method.strategy_over(model, part.ranked_as(shape, own), core.variables[own], limits, tau)
+        method.strategy_over(problem, part.ranked_as(shape, own), core.variables[own], limits, tau)
         for part, own in ((whole, originals), (left, chosen))
     ]
     if tau is not None and (width := max(strategy.width for strategy in strategies)) > tau:
@@ -106,6 +110,5 @@ def marginal_best(model: Model, positions: list[int], method: Exact, limits: Lim
     logs = np.append(core.select(np.flatnonzero(~inside)).logs, sums)
     state[chosen] = method.runner_of(strategies[1], limits).states(logs, MAX)[1][0]
     indices = core.source_state(state)
-    labels = BriefDict((model.variables[i], lowered(model).labels_at(i)[indices[i]]) for i in positions)
-    log_weight = method.log_partition(model.condition(labels), limits)
-    return MostProbable(labels, log_weight, -log_weight, log_weight, True)
+    log_weight = method.log_partition(problem.held(positions, indices[positions]), limits)
+    return MostProbable.of_some(problem, positions, indices, log_weight, log_weight, True)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import math
 from functools import lru_cache
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ImpossibleEvidence
 from factoralg.network.core import Core, reduce
@@ -13,6 +12,7 @@ from factoralg.network.shape import Network
 from factoralg.planning.elimination import Graph
 from factoralg.planning.plan import ENTRY_COST, ContractionPlan
 from factoralg.planning.search import SECOND, greedy
+from factoralg.problem import Problem
 from factoralg.results import Marginals
 from factoralg.runtime.limits import FREE_BYTES, Limits
 
@@ -24,16 +24,17 @@ _PER_SLOT = 300.0
 _KEPT = 8
 
 
-def standing_marginals(model: Model) -> Marginals | None:
+def standing_marginals(problem: Problem) -> Marginals | None:
     """None if the model is better planned for its own evidence. That never depends on what was asked before."""
-    source = lowered(model)
-    if not source.findings or _least_cost(source.network) > _QUICK or not (planned := _planned(source.network)):
+    if problem.rules or _least_cost(problem.network) > _QUICK or not problem.state_logs.any():
+        return None
+    if not (planned := _planned(problem.network)):
         return None
     core, runner = planned
-    log_z, beliefs = runner.first_beliefs(core.logs + core.gather(None, source.state_logs), len(core.variables))
+    log_z, beliefs = runner.first_beliefs(core.logs + core.gather(None, problem.state_logs), len(core.variables))
     if log_z == -math.inf:
         raise ImpossibleEvidence
-    return Marginals(model, core.state_marginals(beliefs), True)
+    return Marginals(problem.model, core.state_marginals(beliefs), True)
 
 
 def _least_cost(network: Network) -> float:

@@ -4,12 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.engines.local.search import decoded, repaired
 from factoralg.errors import FactorAlgError
 from factoralg.methods.answers import working_core
 from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.network.runs import owners_of, reduce_runs, spread, starts_of
+from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
@@ -32,14 +32,14 @@ class LinearRelaxation:
         (10.28, True)
     """
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
         linprog = load("scipy.optimize").linprog
         coo_array = load("scipy.sparse").coo_array
-        core = working_core(model, limits)
+        core = working_core(problem, limits)
         limits.require(_LINK_BYTES * core.links, "The linear relaxation")
         shape, states, count = core.couplings.shape, core.unary_count, len(core.variables)
         if not count:
-            return MostProbable.of(model, core.variables, None)
+            return MostProbable.of(problem, core.variables, None)
         slots, entries, within = shape.incidence
         ties = len(shape.slot_states)
         # Each coupling's marginal on each variable equals that variable's, and each variable's sums to 1.
@@ -64,5 +64,5 @@ class LinearRelaxation:
             )
         state = decoded(core, np.where(allowed, np.log(np.maximum(found.x, 1e-9)), -np.inf))
         return MostProbable.of(
-            model, repaired(core, state, limits), dual_bound(core, scale * found.eqlin.marginals[:ties]), core
+            problem, repaired(core, state, limits), dual_bound(core, scale * found.eqlin.marginals[:ties]), core
         )

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.engines.local.search import decoded, repaired
 from factoralg.engines.messages.dual import Dual, shifted
 from factoralg.errors import require_count, require_range
@@ -13,6 +12,7 @@ from factoralg.network.core import Core
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import reduce_runs, spread, starts_of
 from factoralg.network.shape import Network
+from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -39,10 +39,10 @@ class TreeReweightedMaxProduct:
         require_range("tolerance", self.tolerance, 0)
         require_count("max_iterations", self.max_iterations)
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = working_core(model, limits)
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        core = working_core(problem, limits)
         state, bound, _ = self.solve(core, limits)
-        return MostProbable.of(model, repaired(core, state, limits), bound, core)
+        return MostProbable.of(problem, repaired(core, state, limits), bound, core)
 
     def solve(self, core: Core, limits: Limits) -> tuple[Array, float, Array]:
         """A state, the bound, and for each variable's state a bound on all that have it."""

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.engines.local.search import repaired, spans
 from factoralg.errors import InvalidInput, require_count
 from factoralg.methods.answers import working_core
@@ -12,6 +11,7 @@ from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.methods.variational.mean_field import independent_sets, starting_marginals
 from factoralg.network.core import Core
 from factoralg.network.runs import reduce_runs, softmax, spread
+from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -39,8 +39,8 @@ class QuadraticRelaxation:
     def __post_init__(self) -> None:
         require_count("max_iterations", self.max_iterations)
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        core = working_core(model, limits)
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        core = working_core(problem, limits)
         product, bound = (
             independent_sets(core, limits),
             dual_bound(core, np.zeros(len(core.couplings.shape.slot_states))),
@@ -54,7 +54,7 @@ class QuadraticRelaxation:
             product.start(starting_marginals(core, limits)[0])
             for beta in np.geomspace(0.3, 300, min(self.max_iterations, 100)):
                 product.sweep(beta / scale)
-        return MostProbable.of(model, repaired(core, product.rounded(), limits), bound, core)
+        return MostProbable.of(problem, repaired(core, product.rounded(), limits), bound, core)
 
     def _concave(self, core: Core, limits: Limits) -> tuple[Array, float]:
         """Adds d·(μ - μ²)/2, which is 0 at every state. Concavity makes the tangent at any μ an upper bound."""

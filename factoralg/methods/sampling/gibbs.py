@@ -10,7 +10,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.local.sweeps import Sites, blanket_tables, sweep_factors, sweep_tables
 from factoralg.engines.population.rules import RuleMover
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, warn
@@ -20,6 +19,7 @@ from factoralg.network.core import Core
 from factoralg.network.runs import normalized, ranges, starts_of
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import chessboard
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, FactorMarginals, Inference, Marginals, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -85,8 +85,8 @@ class Gibbs:
         require_count("burn_in", self.burn_in, 0)
         require_count("chains", self.chains)
 
-    def infer(self, model: Model, limits: Limits) -> SampledInference:
-        core = lowered(model).core
+    def infer(self, problem: Problem, limits: Limits) -> SampledInference:
+        core = problem.core
         chains = Chains(core, self.chains, generator(self.rng), limits, self.sweeps + self.burn_in)
         chains.advance(self.burn_in)
         lengths = np.diff(np.linspace(0, self.sweeps, min(_BATCHES, self.sweeps) + 1).astype(int))
@@ -97,7 +97,7 @@ class Gibbs:
             errors, r_hat = _diagnose(sums, lengths)
         stuck = np.isinf(core.logs).any() and not beliefs.all()
         found = SampledInference.of(
-            model,
+            problem,
             core,
             beliefs,
             None,
@@ -106,17 +106,19 @@ class Gibbs:
             converged=bool(r_hat < _MAX_R_HAT and not stuck),
             error=float(min(1, 3 * errors.max(initial=0))),
             iterations=self.sweeps,
-            standard_errors=Marginals(model, core.state_marginals(errors) - core.state_marginals(0 * errors), False),
+            standard_errors=Marginals(
+                problem.model, core.state_marginals(errors) - core.state_marginals(0 * errors), False
+            ),
             r_hat=float(r_hat),
         )
-        factors = FactorMarginals(model, partial(chains.entry_shares, self.sweeps))
+        factors = FactorMarginals(problem.model, partial(chains.entry_shares, self.sweeps))
         # Counts are noisier than the conditional probabilities that the marginals average.
         factors.error = min(1.0, 2 * found.error + 2 / math.sqrt(self.sweeps * self.chains)) if found.converged else 1.0
         return replace(found, factor_marginals=factors)
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> ChainSamples:
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> ChainSamples:
         """One draw after each sweep that follows the burn-in. A seed given to the method comes before the call's."""
-        core, length = lowered(model).core, -(-count // self.chains)
+        core, length = problem.core, -(-count // self.chains)
         chains = Chains(
             core, self.chains, rng if self.rng is None else generator(self.rng), limits, self.burn_in + length
         )
@@ -127,7 +129,7 @@ class Gibbs:
             cause = f"disagree: R-hat is {r_hat:.3g}" if r_hat < math.inf else "are too short to show that they agree"
             warn(f"The chains {cause}. Draw more, or lengthen burn_in.", ConvergenceWarning)
         rows = core.source_state(states.reshape(self.chains * length, len(core.variables))[:count])
-        return ChainSamples(rows, np.zeros(count), False, model, r_hat, min(size, float(count)))
+        return ChainSamples(rows, np.zeros(count), False, problem.model, r_hat, min(size, float(count)))
 
 
 def _diagnose(sums: Array, lengths: Array) -> tuple[Array, float]:
@@ -195,12 +197,12 @@ class Chains:
                 self._sweep(state, seed, sums, 1, True)
             yield self.states
 
-    def entry_shares(self, sweeps: int) -> tuple[Core, Array]:
-        """How often each entry is selected, over so many further sweeps."""
+    def entry_shares(self, sweeps: int) -> Array:
+        """How often each entry of the source is selected, over so many further sweeps."""
         shape, counts = self._core.shape, np.zeros(len(self._core.logs))
         for states in self.each(sweeps):
             counts += np.bincount(shape.entries_at(states).ravel(), minlength=len(counts))
-        return self._core, counts / counts[-1]
+        return self._core.entry_marginals(counts / counts[-1])
 
     def _sweep(self, state: Array, seed: int, sums: Array, sweeps: int, counts: bool) -> None:
         if self._mover is not None:

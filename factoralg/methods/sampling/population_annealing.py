@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.engines.population.annealing import ISLANDS, Course, Harvest
 from factoralg.engines.population.pool import Pool, pool_bytes
 from factoralg.engines.population.witnesses import Witnesses
@@ -15,6 +14,7 @@ from factoralg.methods.truncated.drawing import from_harvest
 from factoralg.network.estimate import Estimate
 from factoralg.network.rounding import ceiling
 from factoralg.network.symmetry import symmetry_of
+from factoralg.problem import Problem
 from factoralg.results import Inference, Samples
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
@@ -58,30 +58,30 @@ class PopulationAnnealing:
         steps = int(np.clip(_PER_LENGTH * course.length, self.temperatures, 4 * self.temperatures))
         return course.run(replicas, steps, 2 if keep else max(steps // 2, 2), rng, limits, keep=keep)
 
-    def _witnesses(self, model: Model, replicas: int, limits: Limits) -> Witnesses:
-        core = working_core(model, limits)
+    def _witnesses(self, problem: Problem, replicas: int, limits: Limits) -> Witnesses:
+        core = working_core(problem, limits)
         each = 32 * len(core.variables) + 12 * core.unary_count + 64
         limits.require(pool_bytes(core) + replicas * each + _STEP_BYTES * self.temperatures, "Population annealing")
         return Witnesses(core, limits)
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        witnesses = self._witnesses(model, self.replicas, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        witnesses = self._witnesses(problem, self.replicas, limits)
         core, pool = witnesses.core, Pool(witnesses.core)
         pool.add(self._run(witnesses, self.replicas, generator(self.rng), limits, False))
         if (found := pool.estimate()).beliefs is None:
             raise TooExpensive("No replica reached a state of positive weight. Try more replicas or temperatures.")
         records = found, witnesses.estimate(), Estimate(ceiling=ceiling(core), symmetry=symmetry_of(core))
-        return answer_of(model, core, records, self, converged=bool(found.change < _UNSETTLED), iterations=pool.steps)
+        return answer_of(problem, core, records, self, converged=bool(found.change < _UNSETTLED), iterations=pool.steps)
 
-    def population(self, model: Model, limits: Limits) -> Samples:
-        return self._drawn(model, self.replicas, None, generator(self.rng), limits)
+    def population(self, problem: Problem, limits: Limits) -> Samples:
+        return self._drawn(problem, self.replicas, None, generator(self.rng), limits)
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
         """Replicas that share an ancestor are alike, and `effective_size` allows for that."""
-        return self._drawn(model, max(self.replicas, count), count, rng, limits)
+        return self._drawn(problem, max(self.replicas, count), count, rng, limits)
 
     def _drawn(
-        self, model: Model, replicas: int, count: int | None, rng: np.random.Generator, limits: Limits
+        self, problem: Problem, replicas: int, count: int | None, rng: np.random.Generator, limits: Limits
     ) -> Samples:
-        witnesses = self._witnesses(model, replicas, limits)
-        return from_harvest(model, witnesses.core, self._run(witnesses, replicas, rng, limits, True), count, rng)
+        witnesses = self._witnesses(problem, replicas, limits)
+        return from_harvest(problem, witnesses.core, self._run(witnesses, replicas, rng, limits, True), count, rng)

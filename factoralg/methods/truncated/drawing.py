@@ -9,7 +9,6 @@ from typing import Protocol
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.population.annealing import ISLANDS, Harvest
 from factoralg.engines.population.pool import worth_of
 from factoralg.engines.population.witnesses import Loss, Witnesses
@@ -26,6 +25,7 @@ from factoralg.network.estimate import COVER
 from factoralg.network.runs import log_sum
 from factoralg.network.symmetry import relabellings
 from factoralg.planning.low_rank import TrainPlan
+from factoralg.problem import Problem
 from factoralg.results import Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -111,7 +111,7 @@ class _Trial:
         )
         self.share *= self.loss.ratio < tuning.least_loss or 1 / (1 + count * self.loss.ratio)
 
-    def drawn(self, model: Model, count: int, rng: np.random.Generator) -> Samples:
+    def drawn(self, problem: Problem, count: int, rng: np.random.Generator) -> Samples:
         core, proposal = self._core, self._proposal
         states, logs = proposal.draw(count, rng, np.zeros((len(core.variables), 0), np.int32))
         if self._lopsided:
@@ -119,7 +119,7 @@ class _Trial:
             logs = log_sum(np.array([logs, *others]), 0) - math.log(len(relabellings(core)))
         lost = self._tuning.lost_doubt * self.loss.ratio
         worth = min(0.25 * (1 + 1 / lost) ** 2, (COVER / math.log1p(lost)) ** 2) if lost > 1e-100 else math.inf
-        return _evenly(model, core, states, log_weights(lowered(model).core, states) - logs, worth, rng)
+        return _evenly(problem, core, states, log_weights(problem.core, states) - logs, worth, rng)
 
 
 def _evenness(logs: Array) -> float:
@@ -130,18 +130,22 @@ def _evenness(logs: Array) -> float:
     return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
-def _evenly(model: Model, core: Core, states: Array, logs: Array, worth: float, rng: np.random.Generator) -> Samples:
+def _evenly(
+    problem: Problem, core: Core, states: Array, logs: Array, worth: float, rng: np.random.Generator
+) -> Samples:
     """Each draw is relabelled by one of the model's symmetries, chosen at random."""
     if len(images := np.array(relabellings(core))) > 1:
         states = images[rng.integers(len(images), size=len(logs)), states]
-    return Samples.of(model, core.source_state(states.T), logs, worth)
+    return Samples.of(problem.model, core.source_state(states.T), logs, worth)
 
 
-def from_harvest(model: Model, core: Core, harvest: Harvest, count: int | None, rng: np.random.Generator) -> Samples:
+def from_harvest(
+    problem: Problem, core: Core, harvest: Harvest, count: int | None, rng: np.random.Generator
+) -> Samples:
     """`count` of its replicas, or all of them island by island."""
     assert harvest.states is not None
     chosen = np.arange(harvest.replicas) if count is None else rng.choice(harvest.replicas, count, replace=False)
-    return _evenly(model, core, harvest.states[chosen].T, harvest.log_weights[chosen], worth_of(harvest, core), rng)
+    return _evenly(problem, core, harvest.states[chosen].T, harvest.log_weights[chosen], worth_of(harvest, core), rng)
 
 
 def _trials(allowance: Allowance, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
@@ -168,7 +172,7 @@ def _trials(allowance: Allowance, witnesses: Witnesses, rng: np.random.Generator
 
 def weighted_draws(allowance: Allowance, count: int | None, rng: np.random.Generator) -> Samples:
     """Without a `count`, as many as the width pays for, in ISLANDS independent blocks."""
-    model, core, tuning, limits = allowance.model, allowance.core, allowance.tuning, allowance.limits
+    problem, core, tuning, limits = allowance.problem, allowance.core, allowance.tuning, allowance.limits
     witnesses, work = Witnesses(core, limits), allowed_work(core, allowance.plan.tau, tuning)
     wanted = count or affordable_draws(core, work, limits)
     best = max(_trials(allowance, witnesses, rng), key=lambda trial: trial.share)
@@ -179,8 +183,8 @@ def weighted_draws(allowance: Allowance, count: int | None, rng: np.random.Gener
         pilot = populations.round(work * tuning.population_shares[-2], limits, kept=max(replicas // 4, 1))
         if worth_of(pilot, core) / pilot.replicas * replicas / wanted > best.share / 2:
             del best, pilot
-            return from_harvest(model, core, populations.round(work, limits, kept=replicas), count, rng)
-    return best.drawn(model, wanted, rng)
+            return from_harvest(problem, core, populations.round(work, limits, kept=replicas), count, rng)
+    return best.drawn(problem, wanted, rng)
 
 
 def affordable_draws(core: Core, work: float, limits: Limits) -> int:

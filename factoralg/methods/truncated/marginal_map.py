@@ -10,20 +10,19 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered, network_model
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.exact.ranked_states import marginal_best
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import ceiling, rounding_margin, weight_tolerance
 from factoralg.network.runs import log_sum, run_argmax
-from factoralg.network.shape import Name, Network, Shape
+from factoralg.network.shape import Network, Shape
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
+from factoralg.problem import Problem
 from factoralg.results import Inference, MostProbable
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.text import BriefDict
 
 # More than the relative rounding of a log weight that was summed from tables.
 _ROUNDING = 1e-12
@@ -70,8 +69,8 @@ def summed_out(core: Core, summed: Array, bits: float, limits: Limits) -> tuple[
 class MarginalSearch:
     """Keeps the best state of the chosen variables, and a bound. `weigh` gives a model's log Z or a lower bound."""
 
-    def __init__(self, model: Model, positions: list[int], weigh: Callable[[Model], float]) -> None:
-        self._model, self._positions, self._weigh, self._core = model, positions, weigh, lowered(model).core
+    def __init__(self, problem: Problem, positions: list[int], weigh: Callable[[Problem], float]) -> None:
+        self._problem, self._positions, self._weigh, self._core = problem, positions, weigh, problem.core
         self._chosen, self._seen = np.isin(self._core.variables, positions), set[bytes]()
         self._state, self.log_weight = np.zeros(len(self._chosen), np.int64), -math.inf
         self.upper, self.optimal = ceiling(self._core) + rounding_margin(self._core), False
@@ -82,9 +81,8 @@ class MarginalSearch:
     def chosen_count(self) -> int:
         return int(self._chosen.sum())
 
-    def _labels(self, state: Array) -> dict[Name, Any]:
-        source, indices = lowered(self._model), self._core.source_state(state)
-        return BriefDict((source.variables[i], source.labels_at(i)[indices[i]]) for i in self._positions)
+    def _held(self, state: Array) -> Problem:
+        return self._problem.held(self._positions, self._core.source_state(state)[self._positions])
 
     def start_at(self, state: Array) -> None:
         """A whole state is one term of its own sum, and so gives an answer before anything has been weighed."""
@@ -100,7 +98,7 @@ class MarginalSearch:
             if at_least > self.log_weight:  # in case the time runs out while it is weighed
                 self._state, self.log_weight = state, at_least
             with suppress(ImpossibleEvidence):
-                if (log_weight := self._weigh(self._model.condition(self._labels(state)))) > self.log_weight:
+                if (log_weight := self._weigh(self._held(state))) > self.log_weight:
                     self._state, self.log_weight = state, log_weight
 
     def consider_likeliest(self, result: Inference) -> None:
@@ -114,7 +112,7 @@ class MarginalSearch:
         _, kept = self._ahead[bits] = summed_out(self._core, ~self._chosen, bits, limits)
         return bool(self._chosen[kept].all())
 
-    def relax(self, bits: float, best: Callable[[Model], MostProbable], limits: Limits) -> None:
+    def relax(self, bits: float, best: Callable[[Problem], MostProbable], limits: Limits) -> None:
         """Sum out what fits in 2^bits entries, and let `best` maximise over all the other variables."""
         network, kept = (
             self._ahead.pop(bits) if bits in self._ahead else summed_out(self._core, ~self._chosen, bits, limits)
@@ -122,11 +120,11 @@ class MarginalSearch:
         if np.array_equal(kept, self._last_kept):
             return  # the same relaxation again
         self._last_kept = kept
-        found, rest, state = best(network_model(network)), kept[~self._chosen[kept]], 0 * self._state
+        found, rest, state = best(Problem.of_network(network)), kept[~self._chosen[kept]], 0 * self._state
         # A sum over the variables that were maximised instead is at most its largest term times their states.
         self.upper = min(self.upper, found.upper_bound + float(np.log(self._core.shape.cards[rest]).sum()))
         self.optimal |= found.optimal and not len(rest)
-        state[kept] = list(found.state.values())
+        state[kept] = found.indices
         # The margin must not grow with a penalty that the state avoids.
         margin = weight_tolerance(network, state[kept]) + _ROUNDING * abs(found.log_weight)
         self.consider(state, found.log_weight - margin)
@@ -144,15 +142,16 @@ class MarginalSearch:
             part = reduce(self._core, clamped(self._core.shape, self._state, held))
             free = np.flatnonzero(self._chosen[part.variables]).tolist()
             try:
-                found = marginal_best(network_model(Network(part.shape, part.logs)), free, Exact(), limits, tau)
+                found = marginal_best(Problem.of_network(Network(part.shape, part.logs)), free, Exact(), limits, tau)
             except TooExpensive:
                 size = max(1.0, size / 2)
                 continue
             size, state = min(1.3 * size, len(held)), np.zeros(len(part.variables), np.int64)
             if found.log_weight > self.log_weight:
-                state[free] = list(found.state.values())
+                state[free] = found.indices[free]
                 self._state, self.log_weight = part.source_state(state), found.log_weight
 
     def answer(self) -> MostProbable:
         upper = max(self.upper, self.log_weight)
-        return MostProbable(self._labels(self._state), self.log_weight, -self.log_weight, upper, self.optimal)
+        indices = self._core.source_state(self._state)
+        return MostProbable.of_some(self._problem, self._positions, indices, self.log_weight, upper, self.optimal)

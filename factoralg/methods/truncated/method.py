@@ -9,7 +9,6 @@ from functools import partial
 
 import numpy as np
 
-from factoralg.algebra.model import Model
 from factoralg.algebra.names import names_of
 from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SQUARES
 from factoralg.errors import TooExpensive, require_choice, require_count
@@ -28,7 +27,9 @@ from factoralg.planning.budget import described_plan
 from factoralg.planning.plan import Plan
 from factoralg.planning.search import SECOND, Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
+from factoralg.problem import Problem
 from factoralg.results import Bounds, Inference, MostProbable, Samples
+from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.limits import FREE_BYTES, Limits
 from factoralg.text import brief
 
@@ -68,27 +69,27 @@ class Truncated:
         if self.order is not None:
             object.__setattr__(self, "order", names_of(self.order, "order"))
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        allowance = self.allowance(model, limits, frugal=True)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        allowance = self.allowance(problem, limits, frugal=True)
         if isinstance(allowance, Exact):
-            return allowance.infer(model, limits)
+            return allowance.infer(problem, limits)
         stages = Stages(allowance.core, self._tuning, limits.holding(allowance.plan.peak_bytes))
         stages.passes_of(allowance)
         checked = allowance.is_whole and stages.populations.fit and not (self.projection and allowance.trains)
         for share in self._tuning.population_shares:
             if checked and not stages.settled and (share < 1 or stages.populations_compete):
                 stages.population(share * allowed_work(allowance.core, self.tau, self._tuning), limits)
-        return stages.result(model, self)
+        return stages.result(problem, self)
 
-    def allowance(self, model: Model, limits: Limits, *, frugal: bool = False) -> Exact | Allowance:
+    def allowance(self, problem: Problem, limits: Limits, *, frugal: bool = False) -> Exact | Allowance:
         """The exact method if it is within the width, and otherwise what an approximation may do."""
-        strategy = self._exact.strategy(model, limits, tau=self.tau)
+        strategy = self._exact.strategy(problem, limits, tau=self.tau)
         if strategy.width <= self.tau or not strategy.shape.arities.max() > 1:
             return Exact(order=self.order, _strategy=strategy)
-        plan = TruncatedPlan(strategy, min(self.tau, 60), core_names(model), limits.memory)
+        plan = TruncatedPlan(strategy, min(self.tau, 60), core_names(problem), limits.memory)
         plan = self._frugal(plan) if frugal and not self.projection else plan
         projection = PROJECTIONS.get(self.projection or "")
-        return Allowance(model, working_core(model, limits), plan, projection, self.passes, self._tuning, limits)
+        return Allowance(problem, working_core(problem, limits), plan, projection, self.passes, self._tuning, limits)
 
     @property
     def _exact(self) -> Exact:
@@ -105,21 +106,21 @@ class Truncated:
         plans = (TruncatedPlan(plan.strategy, tau, plan.names, min(memory, plan.memory)) for tau in taus)
         return next((option for option in plans if 2 * option.least_bytes <= memory), plan)
 
-    def pinned(self, model: Model, limits: Limits) -> Exact | Truncated:
-        strategy = self._exact.strategy(model, limits, tau=self.tau)
+    def pinned(self, problem: Problem, limits: Limits) -> Exact | Truncated:
+        strategy = self._exact.strategy(problem, limits, tau=self.tau)
         if strategy.width <= self.tau:
             return Exact(order=self.order, _strategy=strategy)
         # More evidence changes the core, and the order still serves for what is left of it.
-        names = core_names(model)
+        names = core_names(problem)
         return replace(self, order=[names[v] for v in strategy.elimination.order.tolist()], _strategy=strategy)
 
-    def exactly(self) -> tuple[Exact, int | None]:
-        return Exact(order=self.order), self.tau
+    def reach(self) -> Reach:
+        return Reach(tau=self.tau, order=self.order, approximates=True)
 
-    def plan(self, model: Model, limits: Limits) -> Plan:
-        allowance = self.allowance(model, limits, frugal=True)
+    def plan(self, problem: Problem, limits: Limits) -> Plan:
+        allowance = self.allowance(problem, limits, frugal=True)
         if isinstance(allowance, Exact):
-            return allowance.plan(model, limits)
+            return allowance.plan(problem, limits)
         if allowance.trains and self.projection:
             return allowance.trains[-1]
         return allowance.plan.allowing(allowance.trains, self._seconds(allowance))
@@ -135,42 +136,42 @@ class Truncated:
         fitting = tuning.usual_ranks * trains[0].seconds + tuning.top_rank_share * trains[-1].seconds
         return fitting + tuning.unsettled_share * deleting if trains[-1].rank < tuning.drawing_rank else fitting
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
-        run = self.allowance(model, limits)
-        return run.bounds(model, limits) if isinstance(run, Exact) else tightened(run.deleting(), limits)
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        run = self.allowance(problem, limits)
+        return run.bounds(problem, limits) if isinstance(run, Exact) else tightened(run.deleting(), limits)
 
-    def state_bounds(self, model: Model, limits: Limits) -> Bounds:
-        run = self.allowance(model, limits)
-        return run.state_bounds(model, limits) if isinstance(run, Exact) else clamped_bounds(run.deleting())
+    def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        run = self.allowance(problem, limits)
+        return run.state_bounds(problem, limits) if isinstance(run, Exact) else clamped_bounds(run.deleting())
 
-    def most_probable(self, model: Model, limits: Limits) -> MostProbable:
-        run = self.allowance(model, limits)
+    def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        run = self.allowance(problem, limits)
         if isinstance(run, Exact):
-            return run.most_probable(model, limits)
-        return MostProbable.of(model, *bounded_best_state(run), run.core)
+            return run.most_probable(problem, limits)
+        return MostProbable.of(problem, *bounded_best_state(run), run.core)
 
-    def marginal_best(self, model: Model, positions: list[int], limits: Limits) -> MostProbable:
+    def marginal_best(self, problem: Problem, positions: list[int], limits: Limits) -> MostProbable:
         with suppress(TooExpensive):
-            return marginal_best(model, positions, Exact(order=self.order), limits, self.tau)
+            return marginal_best(problem, positions, Exact(order=self.order), limits, self.tau)
         inner = replace(self, order=None)
-        search = MarginalSearch(model, positions, partial(inner._least_log_z, limits=limits))
+        search = MarginalSearch(problem, positions, partial(inner._least_log_z, limits=limits))
         search.relax(min(self.tau, self._tuning.summed_bits), partial(inner.most_probable, limits=limits), limits)
         if not search.optimal:
-            search.consider_likeliest(replace(self, passes=self._tuning.few_passes).infer(model, limits))
+            search.consider_likeliest(replace(self, passes=self._tuning.few_passes).infer(problem, limits))
         search.polish(range(self.passes), self.tau, limits)
         return search.answer()
 
-    def _least_log_z(self, model: Model, limits: Limits) -> float:
-        run = self.pinned(model, limits)
-        return run.log_partition(model, limits) if isinstance(run, Exact) else run.bounds(model, limits).lower
+    def _least_log_z(self, problem: Problem, limits: Limits) -> float:
+        run = self.pinned(problem, limits)
+        return run.log_partition(problem, limits) if isinstance(run, Exact) else run.bounds(problem, limits).lower
 
-    def sample(self, model: Model, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
-        run = self.allowance(model, limits)
-        return run.sample(model, count, rng, limits) if isinstance(run, Exact) else weighted_draws(run, count, rng)
+    def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
+        run = self.allowance(problem, limits)
+        return run.sample(problem, count, rng, limits) if isinstance(run, Exact) else weighted_draws(run, count, rng)
 
-    def population(self, model: Model, limits: Limits) -> Samples | None:
-        run, rng = self.allowance(model, limits), np.random.default_rng(0)
+    def population(self, problem: Problem, limits: Limits) -> Samples | None:
+        run, rng = self.allowance(problem, limits), np.random.default_rng(0)
         if isinstance(run, Exact):
-            work = allowed_work(core := working_core(model, limits), self.tau, self._tuning)
-            return run.sample(model, affordable_draws(core, work, limits), rng, limits)
+            work = allowed_work(core := working_core(problem, limits), self.tau, self._tuning)
+            return run.sample(problem, affordable_draws(core, work, limits), rng, limits)
         return weighted_draws(run, None, rng) if run.is_whole else None

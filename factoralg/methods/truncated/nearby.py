@@ -6,7 +6,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.methods.answers import working_core
 from factoralg.methods.exact.junction_tree import Exact
@@ -14,6 +13,7 @@ from factoralg.methods.truncated.ladder import judged
 from factoralg.methods.truncated.method import Truncated
 from factoralg.methods.truncated.stages import Allowance
 from factoralg.network.core import Core
+from factoralg.problem import Problem
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -23,25 +23,25 @@ Found = tuple[list[tuple[float, Array]], float]
 class Nearby:
     """It keeps the plan, and the lowest rank that has sufficed, for all models of one shape."""
 
-    def __init__(self, method: Truncated, model: Model, limits: Limits) -> None:
-        self.shape, self._limits, self._allowance = lowered(model).core.shape, limits, method.allowance(model, limits)
+    def __init__(self, method: Truncated, problem: Problem, limits: Limits) -> None:
+        self.shape, self._limits, self._allowance = problem.core.shape, limits, method.allowance(problem, limits)
         if isinstance(self._allowance, Exact):
-            self._runner = self._allowance.runner(model, limits, 100)
+            self._runner = self._allowance.runner(problem, limits, 100)
         elif trains := self._allowance.trains:
-            self._engine = LowRank(lowered(model).core, trains[0].sweep, limits)
+            self._engine = LowRank(problem.core, trains[0].sweep, limits)
         self._rung = 0
 
-    def __call__(self, model: Model, rows: Array) -> tuple[Array, Array, float]:
+    def __call__(self, problem: Problem, rows: Array) -> tuple[Array, Array, float]:
         """For rows of logs near the model's own: log Z, the factor marginals, and the error of the first log Z.
 
         The first row decides the rank or the cuts, and the others repeat it, so that differences are smooth.
         """
-        core, allowance = lowered(model).core, self._allowance
+        core, allowance = problem.core, self._allowance
         logs = [core.gather(row) for row in rows]
         if isinstance(allowance, Exact):
             found, error = [self._runner.beliefs(row) for row in logs], 0.0
         else:
-            found, error = self._by_trains(allowance, core, logs) or self._by_deletion(allowance, model, logs)
+            found, error = self._by_trains(allowance, core, logs) or self._by_deletion(allowance, problem, logs)
         return np.array([log_z for log_z, _ in found]), np.array([core.entry_marginals(own) for _, own in found]), error
 
     def _by_trains(self, allowance: Allowance, core: Core, logs: list[Array]) -> Found | None:
@@ -60,7 +60,7 @@ class Nearby:
                 return found, claim.error if claim else 0.0
         return None
 
-    def _by_deletion(self, allowance: Allowance, model: Model, logs: list[Array]) -> Found:
-        run = replace(allowance, model=model, core=working_core(model, self._limits)).deleting()
+    def _by_deletion(self, allowance: Allowance, problem: Problem, logs: list[Array]) -> Found:
+        run = replace(allowance, problem=problem, core=working_core(problem, self._limits)).deleting()
         error = run.recentre(run.start()).log_z_error
         return [(run.truncation.replay(row, run.form), run.truncation.gradient()) for row in logs], error

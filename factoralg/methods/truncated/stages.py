@@ -8,7 +8,6 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.population.witnesses import Loss, Witnesses
 from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.engines.truncation.passes import Truncation
@@ -26,6 +25,7 @@ from factoralg.network.symmetry import symmetry_of
 from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.plan import Plan
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
+from factoralg.problem import Problem
 from factoralg.results import Inference
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
@@ -35,7 +35,7 @@ from factoralg.runtime.threads import cached
 class Allowance:
     """What a run may do: so many `passes` of a plan, by one projection or by whichever suits."""
 
-    model: Model
+    problem: Problem
     core: Core
     plan: TruncatedPlan
     projection: Projection | None
@@ -61,7 +61,7 @@ class Allowance:
         form = None if self.projection == LOW_RANK else self.projection
         if form == SQUARES and np.isinf(self.core.logs).any():
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
-        if form is None and self.core is not lowered(self.model).core:  # tamed penalties still swamp least squares
+        if form is None and self.core is not self.problem.core:  # tamed penalties still swamp least squares
             form = PROBABILITIES
         return Recentring(
             self.core, Truncation(self.plan, self.limits.holding(self.plan.memory)), self.tuning, form, self.passes
@@ -164,7 +164,7 @@ class Stages:
         pairs = zip(self.errors(self.populations.records()), self.errors())
         return any(own <= self._tuning.population_reach * best for own, best in pairs)
 
-    def result(self, model: Model, method: Any) -> Inference:
+    def result(self, problem: Problem, method: Any) -> Inference:
         found = self.answer()
         plan = found.source or (self.plans[-1] if self.plans else None)
         if plan is not None:
@@ -174,4 +174,4 @@ class Stages:
             "converged": bool(found.change < self._tuning.unsettled),
             "iterations": max(self.passes, 1),
         }
-        return answer_of(model, self.core, self.records.values(), method, **details)
+        return answer_of(problem, self.core, self.records.values(), method, **details)

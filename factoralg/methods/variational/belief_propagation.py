@@ -4,12 +4,12 @@ from dataclasses import KW_ONLY, dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.messages.pairs import PairMessages, suits
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.errors import require_choice, require_count, require_range
 from factoralg.methods.answers import unjudged
 from factoralg.network.core import Core
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import ENTRY_BYTES, Limits
@@ -50,10 +50,12 @@ class LoopyBP(Iterative):
         super().__post_init__()
         require_choice("schedule", self.schedule, ("parallel", "sequential", "residual"))
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        core = lowered(model).core
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        core = problem.core
         beliefs, log_z, iterations, converged = self.solve(core, limits)
-        return unjudged(model, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations)
+        return unjudged(
+            problem, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations
+        )
 
     def solve(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
         if self.schedule == "parallel" and suits(core):

@@ -5,7 +5,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.engines.contraction.semirings import LOG
 from factoralg.engines.local.search import spans
@@ -15,6 +14,7 @@ from factoralg.network.rounding import valid_beliefs
 from factoralg.network.runs import spread
 from factoralg.network.shape import Shape
 from factoralg.planning.subgraphs import forest
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -40,8 +40,8 @@ class ExpectationPropagation(Iterative):
 
     tolerance: float = 1e-9
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        core = lowered(model).core
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        core = problem.core
         shape, count = core.shape, len(core.variables)
         limits.require(200 * core.links, "Expectation propagation")
         kept = np.concatenate([np.ones(count, bool), forest(core.couplings.shape, spans(core.couplings)), [True]])
@@ -61,7 +61,7 @@ class ExpectationPropagation(Iterative):
             change, done = np.abs(np.exp(wanted) - np.exp(current)).max(initial=0), done + 1
         details = {"converged": bool(change < self.tolerance), "iterations": done}
         return unjudged(
-            model, core, valid_beliefs(core, np.exp(beliefs)), log_z + correction, ESTIMATE, self, limits, **details
+            problem, core, valid_beliefs(core, np.exp(beliefs)), log_z + correction, ESTIMATE, self, limits, **details
         )
 
 

@@ -8,7 +8,7 @@ from itertools import combinations
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.model import lowered
 from factoralg.algebra.names import names_of
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.errors import TooExpensive
@@ -17,6 +17,7 @@ from factoralg.methods.variational.belief_propagation import Iterative
 from factoralg.network.runs import spread, to_logs
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.planning.elimination import Graph
+from factoralg.problem import Problem
 from factoralg.results import ESTIMATE, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -53,13 +54,14 @@ class GeneralizedBP(Iterative):
         if self.regions is not None:
             object.__setattr__(self, "regions", tuple(names_of(region, "region") for region in self.regions))
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        core = lowered(model).core
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        core = problem.core
         limits.require(_LINK_BYTES * core.links, "Generalised BP")
         shape, scopes = core.shape, core.shape.scopes()[:-1]
         numbers = {position: v for v, position in enumerate(core.variables.tolist())}
         given = [
-            [numbers[i] for i in lowered(model).positions(region) if i in numbers] for region in self.regions or ()
+            [numbers[i] for i in lowered(problem.model).positions(region) if i in numbers]
+            for region in self.regions or ()
         ]
         outers = _maximal(map(frozenset, [*scopes, *(_short_cycles(shape) if self.regions is None else given)]))
         holders = _holders(outers)
@@ -99,7 +101,9 @@ class GeneralizedBP(Iterative):
         graph.links.inner_logs[:], graph.inner_counts = 0.0, true_counts
         log_z = graph.log_z(inner_beliefs, outer_beliefs) + core.logs[-1]
         beliefs = np.append(np.bincount(entries, outer_beliefs[places], len(core.logs) - 1), 1.0)
-        return unjudged(model, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations)
+        return unjudged(
+            problem, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations
+        )
 
     def _minimise(self, graph: RegionGraph, negative_counts: Array, limits: Limits) -> tuple[int, bool]:
         previous = graph.beliefs()[0]

@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.errors import InvalidInput, require_count, require_range
 from factoralg.methods.answers import unjudged
@@ -19,6 +18,7 @@ from factoralg.network.shape import Shape
 from factoralg.planning.elimination import Graph
 from factoralg.planning.search import Strategy, search
 from factoralg.planning.subgraphs import narrow_blocks
+from factoralg.problem import Problem
 from factoralg.results import LOWER_BOUND, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -148,11 +148,11 @@ class MeanField:
         require_range("tolerance", self.tolerance, 0)
         require_count("max_iterations", self.max_iterations)
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        log_z, beliefs, iterations, converged = self.solve(lowered(model).core, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        log_z, beliefs, iterations, converged = self.solve(problem.core, limits)
         return unjudged(
-            model,
-            lowered(model).core,
+            problem,
+            problem.core,
             beliefs,
             log_z,
             LOWER_BOUND,

@@ -5,13 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.errors import InvalidInput, TooExpensive
 from factoralg.methods.answers import unjudged
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Shape
 from factoralg.planning.subgraphs import forest
+from factoralg.problem import Problem
 from factoralg.results import UPPER_BOUND, Bounds, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -35,16 +35,16 @@ class Preconditioner:
         True
     """
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
-        return self._solve(model, limits)[0]
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        return self._solve(problem, limits)[0]
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        bounds, beliefs = self._solve(model, limits)
-        return unjudged(model, lowered(model).core, beliefs, bounds.upper, UPPER_BOUND, self, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        bounds, beliefs = self._solve(problem, limits)
+        return unjudged(problem, problem.core, beliefs, bounds.upper, UPPER_BOUND, self, limits)
 
-    def _solve(self, model: Model, limits: Limits) -> tuple[Bounds, Array]:
+    def _solve(self, problem: Problem, limits: Limits) -> tuple[Bounds, Array]:
         eigvalsh = load("scipy.linalg").eigvalsh
-        core = lowered(model).core
+        core = problem.core
         shape, count = core.couplings.shape, len(core.variables)
         if (shape.cards != 2).any() or (shape.arities != 2).any() or np.isinf(core.logs).any():
             raise InvalidInput("Preconditioner bounds need binary variables, and factors of at most two without zeros.")

@@ -4,7 +4,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from factoralg.algebra.model import Model, lowered
 from factoralg.engines.contraction.runner import solver
 from factoralg.engines.local.search import spans
 from factoralg.engines.messages.dual import shifted
@@ -17,6 +16,7 @@ from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.network.shape import Network
 from factoralg.planning.subgraphs import forest
+from factoralg.problem import Problem
 from factoralg.results import UPPER_BOUND, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -40,11 +40,11 @@ class TreeReweighted(Iterative):
     damping: float = 0.3
     tolerance: float = 1e-8
 
-    def infer(self, model: Model, limits: Limits) -> Inference:
-        log_z, beliefs, iterations, converged = self.solve(lowered(model).core, limits)
+    def infer(self, problem: Problem, limits: Limits) -> Inference:
+        log_z, beliefs, iterations, converged = self.solve(problem.core, limits)
         return unjudged(
-            model,
-            lowered(model).core,
+            problem,
+            problem.core,
             beliefs,
             log_z,
             UPPER_BOUND,

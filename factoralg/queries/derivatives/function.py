@@ -9,12 +9,11 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.lowering import require_moderate
-from factoralg.algebra.model import lowered, with_logs
 from factoralg.engines.contraction.batches.rows import Placing, RowRunner
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import InvalidInput
 from factoralg.queries.derivatives.traced import Traced
-from factoralg.queries.options import Question
+from factoralg.queries.question import Question
 from factoralg.results import ExactNumber, labelled
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached, load
@@ -30,7 +29,7 @@ class LogPartition:
 
     def __init__(self, question: Question, size: int, runner: Runner | None) -> None:
         self._question, self._runner, self.size = question, runner, size
-        self._source = lowered(question.model)
+        self._source = question.problem
         self._fixed = self._source.network.logs[size:]
 
     @cached
@@ -58,7 +57,7 @@ class LogPartition:
         rows, runner, core = self._rows(logs), self._runner, self._source.core
         if runner is None:
             require_moderate(logs.astype(float))
-            found = [self._estimated(np.append(row, self._fixed)) for row in rows]
+            found = [self._estimated(row) for row in rows]
             return [value for value, _ in found], np.array([one for _, one in found], logs.dtype).reshape(logs.shape)
         totals, gradients = self._in_lanes(rows, None)
         if (left := np.isnan(totals)).any():
@@ -81,7 +80,7 @@ class LogPartition:
         return self._lanes.run(rows, directions, self._question.limits)
 
     def _estimated(self, logs: Array) -> tuple[Any, Array]:
-        result = self._question.attempt(with_logs(self._question.model, logs))
+        result = self._question.about(self._source.reweighted(logs)).attempt()
         if result is None:
             return ExactNumber(-math.inf), np.zeros(self.size)
         if result.log_z is None or result.factor_marginals is None:

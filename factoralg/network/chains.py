@@ -2,13 +2,11 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from dataclasses import dataclass, replace
+from typing import Any
 
+from factoralg.network.shape import Shape, scaled
 from factoralg.runtime.jit import Array
-
-if TYPE_CHECKING:
-    from factoralg.network.shape import Shape
 
 # How a rule's total picks its row of `end_logs`. The total of a noisy-or is a hazard, and it has no rows.
 SATURATING, CYCLING, NOISY = range(3)
@@ -29,7 +27,7 @@ def without_helpers(names: Any) -> tuple[Any, ...]:
 
 
 @dataclass(frozen=True, eq=False)
-class Rules:
+class ChainedRules:
     """The variables from `shown` on are helpers, and the network's factors from `first_table` on begin with `chains`.
 
     A rule's sum is its base and what its terms add. That is twice its total, and one more if its output is on.
@@ -50,3 +48,12 @@ class Rules:
     units: Array  # the hazard that a total of 1 stands for
     end_starts: Array
     end_logs: Array  # for each rule, [total, state of the output]
+
+    @property
+    def has_noisy(self) -> bool:
+        """A noisy-or's helpers are summed, and a power of a sum is no sum of powers."""
+        return bool((self.kinds == NOISY).any())
+
+    def tempered(self, beta: float) -> ChainedRules:
+        assert not self.has_noisy
+        return replace(self, chain_logs=scaled(self.chain_logs, beta), end_logs=scaled(self.end_logs, beta))

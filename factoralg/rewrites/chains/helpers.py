@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from factoralg.algebra.rules.accumulator import Accumulator, Term, alike
-from factoralg.methods.rules.layout import OUTPUT, Layout
+from factoralg.rewrites.chains.layout import OUTPUT, Layout
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -23,6 +23,7 @@ class Table(NamedTuple):
     scope: tuple[int, ...]
     weights: Array
     made: int = 0  # how many of its last variables the others decide
+    power: float = 1.0  # that of its rule
 
 
 class _Value(NamedTuple):
@@ -54,7 +55,7 @@ def _step(parts: Sequence[Array], digit: _Digit) -> tuple[Array, list[Array]]:
     return table.reshape(*sums.shape, *table.shape[1:]), states
 
 
-class Chains:
+class Links:
     """A table comes after those that make its helpers, and `owners` has its rule. `cards` ends with the helpers'."""
 
     def __init__(self, cards: Array, rules: Sequence[Accumulator], layout: Layout, limits: Limits) -> None:

@@ -11,15 +11,16 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.features import with_features
-from factoralg.algebra.model import Model, lowered, with_logs
+from factoralg.algebra.features import tables_of
 from factoralg.algebra.rules.definitions import AtLeast, denominator
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput
-from factoralg.methods.protocol import log_z_bounds, pinned, resolve
+from factoralg.methods.choice import log_z_bounds, resolve
+from factoralg.methods.protocol import pinned
 from factoralg.methods.truncated.two_sided import share_bounds
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import reduce_runs
+from factoralg.problem import Problem
 from factoralg.results import Bounds
 from factoralg.runtime.limits import Limits
 
@@ -47,17 +48,15 @@ class Chernoff:
             raise InvalidInput("Pass Chernoff either tau= or inner=, not both.")
         resolve(self.tau, None, self.inner)
 
-    def bounds(self, model: Model, limits: Limits) -> Bounds:
-        return log_z_bounds(resolve(self.tau, None, self.inner), model, limits)
+    def bounds(self, problem: Problem, limits: Limits) -> Bounds:
+        return log_z_bounds(resolve(self.tau, None, self.inner), problem, limits)
 
-    def threshold_bounds(self, model: Model, event: AtLeast, limits: Limits) -> Bounds:
-        model, [values] = with_features(model, [event.polynomial], limits)
-        network, core, method = (
-            lowered(model).network,
-            lowered(model).core,
-            pinned(resolve(self.tau, None, self.inner), model, limits),
-        )
-        whole, threshold = log_z_bounds(method, model, limits), to_floats(event.threshold).item()
+    def threshold_bounds(self, problem: Problem, event: AtLeast, limits: Limits) -> Bounds:
+        terms = tables_of(problem.model, event.polynomial, limits)
+        problem = problem.probed(terms.shape)
+        core, values = problem.core, np.pad(terms.logs, (len(problem.network.logs) - len(terms.logs), 0))
+        method = pinned(resolve(self.tau, None, self.inner), problem, limits)
+        whole, threshold = log_z_bounds(method, problem, limits), to_floats(event.threshold).item()
         slack = 1e-15 * (np.abs(values).sum() + abs(threshold))  # what rounding may have done to the sum
         scale = denominator(event)
         below = threshold + slack if scale is None else (math.ceil(Fraction(threshold) * scale) - 1) / scale + slack
@@ -75,8 +74,8 @@ class Chernoff:
             def exponent(rate: float) -> float:
                 if limits.remaining < 0:
                     return math.inf
-                tilted = with_logs(model, network.logs + sign * rate * values)
-                margin = rounding_margin(lowered(tilted).core) + rate * slack
+                tilted = problem.tilted(sign * rate * terms.logs)
+                margin = rounding_margin(tilted.core) + rate * slack
                 return log_z_bounds(method, tilted, limits).upper - sign * rate * limit + margin
 
             best = _least(exponent, 1 / spread_of_sum, whole.upper)

@@ -1,0 +1,95 @@
+"""A Bayesian network as tables of which some entries are parameters. Its gates stay, and its noisy-ors are fitted."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from factoralg.algebra.model import Model, lowered, table_model, with_rules
+from factoralg.algebra.rules.accumulator import ON, Accumulator, Term
+from factoralg.algebra.rules.definitions import NoisyOr, Rule
+from factoralg.algebra.scalars import to_floats
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.network.runs import starts_of, to_logs
+from factoralg.network.shape import Network, Shape
+from factoralg.problem import Problem
+from factoralg.queries.question import Question
+from factoralg.rewrites.protocol import Goal
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+
+# The table of whether a parent has acted, by whether it is on. The second row holds parameters.
+_ACTING = np.array([[1.0, 0.0], [0.5, 0.5]])
+
+
+class Parameters:
+    """The entries of the network's tables, and then for each noisy-or the chances that its leak and each of its
+    parents fail and act. `lines` has where each distribution begins.
+
+    In `problem`, a noisy-or is an "or" of one more variable for each of those, which is on if it has acted.
+    """
+
+    def __init__(self, network: Model, limits: Limits) -> None:
+        self._network = network
+        source = lowered(network)
+        shape = self._shape = source.plain.shape
+        scopes, tables, places, rules = self._causes(source.rules, source.accumulators)
+        cards = np.append(shape.cards, np.full(len(scopes), 2))
+        whole = replace(shape, cards=cards).extended(Shape.of(cards, scopes))
+        logs = np.concatenate([np.zeros(shape.offsets[-1]), *(to_logs(table).ravel() for table in tables)])
+        posed = Problem(network, Network(whole, logs), np.zeros(whole.state_starts[-1]), rules)
+        self.problem = Question(posed, Exact(), limits).rewritten(Goal.TABLES).problem
+        firsts = whole.offsets[shape.count : -1] + np.array(places, np.int64)
+        self.entries = np.append(np.arange(shape.offsets[-1]), firsts[:, None] + np.arange(2))
+        widths = shape.cards[shape.members[shape.starts[1:] - 1]]
+        self.lines = starts_of(np.append(widths.repeat(shape.sizes // widths), np.full(len(scopes), 2)))
+        self.conditionals = self.problem.network.conditionals.copy()
+        self.conditionals[: len(whole.members)] = False
+        self.conditionals[whole.starts[1:] - 1] = True
+
+    def _causes(
+        self, rules: Sequence[Rule], accumulators: Sequence[Accumulator]
+    ) -> tuple[list[tuple[int, ...]], list[Array], list[int], list[Accumulator]]:
+        """The scope and table of each new variable, where its parameters begin in that, and all the rules."""
+        source = lowered(self._network)
+        scopes, tables, places, certain = list[tuple[int, ...]](), list[Array](), list[int](), list[Accumulator]()
+        for rule, accumulator in zip(rules, accumulators):
+            if not isinstance(rule, NoisyOr):
+                certain.append(accumulator)
+                continue
+            *parents, output = source.positions(rule.scope)
+            *on, output_on = rule.on_states(source.labels_of(rule.scope))
+            new = len(source.cards) + len(scopes) + np.arange(1 + len(parents))
+            scopes += [(int(new[0]),), *zip(parents, new[1:].tolist())]
+            tables += [_ACTING[1], *(_ACTING if state else _ACTING[::-1] for state in on)]
+            places += [0, *(2 * state for state in on)]
+            terms = [Term((v,), ON) for v in new.tolist()]
+            certain.append(Accumulator.reaching(terms, 1, output).with_output_on(output_on))
+        return scopes, tables, places, certain
+
+    def logs_of(self, values: Array) -> Array:
+        """Of all the problem's entries."""
+        logs = self.problem.network.logs.copy()
+        logs[self.entries] = to_logs(values)
+        return logs
+
+    def given(self) -> Array:
+        """The values that the network came with."""
+        source = lowered(self._network)
+        noisy = (rule for rule in source.rules if isinstance(rule, NoisyOr))
+        chances = to_floats([chance for rule in noisy for chance in (rule.leak, *rule.parents.values())])
+        return np.append(np.exp(source.plain.network.logs), np.stack([1 - chances, chances], axis=1))
+
+    def model_of(self, values: Array) -> Model:
+        source, size = lowered(self._network), self._shape.offsets[-1]
+        chances, rules = iter(values[size + 1 :: 2].tolist()), list[Rule]()
+        for rule in source.rules:
+            if isinstance(rule, NoisyOr):
+                labels, leak = source.labels_of(rule.scope), next(chances)
+                fitted = NoisyOr(rule.output, {parent: next(chances) for parent in rule.parents}, leak)
+                rule = fitted.counting(rule.on_states(labels), labels)
+            rules.append(rule)
+        tables = table_model(self._shape, values[:size].copy(), False, source.variables, source.labels)
+        return with_rules(tables, rules, source.ruled.places if source.ruled else None)

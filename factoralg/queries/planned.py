@@ -1,0 +1,125 @@
+"""A whole model with its rules written out and its planning done, for any evidence, temperature or weights."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from factoralg.engines.contraction.runner import Runner
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import Method, Plans, pinned, required
+from factoralg.network.core import Core
+from factoralg.planning.plan import Plan, Removal
+from factoralg.problem import Problem
+from factoralg.queries.batches import is_narrowed
+from factoralg.queries.question import Question
+from factoralg.results import EXACT, Inference
+from factoralg.rewrites.protocol import Goal, Rewritten
+from factoralg.rewrites.road import CHAINS
+from factoralg.runtime.threads import cached
+
+# About how often an engine is asked, which says how much compiling is worth.
+_REPEATS = 4
+
+
+@dataclass(frozen=True, eq=False)
+class Planned:
+    """The `question` is about tables, and its method is pinned. `core` is in the layout of any `runner`."""
+
+    question: Question
+    chains: Rewritten | None
+    core: Core
+    runner: Runner | None
+
+    @staticmethod
+    def of(question: Question) -> Planned:
+        problem, chains = _written_out(question)
+        question = replace(question, problem=problem, method=pinned(question.method, problem, question.limits))
+        exact = question.junction_tree
+        runner = None if exact is None else exact.runner(problem, question.limits, _REPEATS)
+        return Planned(question, chains, problem.core, runner)
+
+    @property
+    def exact(self) -> Exact:
+        assert self.question.junction_tree is not None
+        return self.question.junction_tree
+
+    @cached
+    def plan(self) -> Plan:
+        question = self.question
+        plan = (
+            self.runner.plan
+            if self.runner
+            else required(question.method, Plans).plan(question.problem, question.limits)
+        )
+        return plan.after(Removal(CHAINS.name, self.chains.removed), []) if self.chains else plan
+
+    def takes(self, beta: float) -> bool:
+        chains = self.question.problem.chains
+        return beta == 1 or chains is None or not chains.has_noisy
+
+    def core_at(self, beta: float) -> Core | None:
+        """None if only the evidence can tell which part of an enormous table must keep its digits."""
+        if not self.takes(beta) or (problem := self.question.problem.tempered(beta)).network.is_extreme:
+            return None
+        return (
+            self.core
+            if beta == 1
+            else replace(self.core, logs=self.core.gather(problem.network.logs, problem.state_logs))
+        )
+
+    def infer(self, given: Problem, beta: float) -> Inference:
+        """`given` is the model as it stands, with its evidence or more."""
+        problem, own = given, self.question.problem
+        if self.chains is not None:
+            evidence = np.pad(given.state_logs, (0, len(own.state_logs) - len(given.state_logs)))
+            problem = own.changed(model=given.model, state_logs=evidence)
+        has_evidence, problem = given.model is not own.model, problem.tempered(beta)
+        narrowed = has_evidence and beta == 1 and self.runner and is_narrowed(problem, self.core, self.runner)
+        if self.runner is None or narrowed or problem.network.is_extreme:
+            result = self.question.about(problem).infer()
+        else:
+            same = beta == 1 and not has_evidence
+            logs = self.core.logs if same else self.core.gather(problem.network.logs, problem.state_logs)
+            log_z, beliefs = self.runner.beliefs(logs)
+            result = Inference.of(problem, self.core, beliefs, log_z, EXACT, self.question.method, plan=self.plan)
+        return self.chains.lift([result]) if self.chains else result
+
+    def using(self, question: Question) -> Planned | None:
+        """For another model over the same variables, if this plan can serve it."""
+        problem, chains = _written_out(question)
+        core = self._embedded(problem) if np.array_equal(problem.cards, self.question.problem.cards) else None
+        return None if core is None else Planned(self.question.about(problem), chains, core, self.runner)
+
+    def _embedded(self, other: Problem) -> Core | None:
+        """The other problem's numbers in our layout, if it has only our scopes and allows only our states."""
+        core, shape = self.core, other.network.shape
+        if not core.alive.all() and (other.core.alive & ~core.alive).any():
+            return None
+        if not shape.same_as(core.source):
+            # Every variable's own table is in the plan, whether or not a factor came with it.
+            ours = core.source.with_unaries_first()
+            numbers = {(): -1} | {scope: factor for factor, scope in enumerate(ours.scopes())}
+            if any(scope not in numbers for scope in shape.scopes()):
+                return None
+            ours = ours.extended(ours.of(ours.cards, [()]))
+            targets = np.concatenate([core.state_targets, core.entry_targets, [len(core.logs) - 1]])
+            factors = np.array([numbers[scope] % ours.count for scope in shape.scopes()], np.int64)
+            targets = targets[ours.entries_of(factors)]
+            core = replace(core, source=shape, kept=np.flatnonzero(targets >= 0), targets=targets[targets >= 0])
+        return replace(core, logs=core.weigh(other.network.logs, other.state_logs))
+
+    def for_any_weights(self, size: int, method: Method) -> Planned:
+        """Our plan may lack states that the zeros among the first entries forbid, but that other weights allow."""
+        problem = self.question.problem
+        if np.isinf(problem.network.logs[:size]).any() or not problem.core.shape.same_as(self.core.shape):
+            return Planned.of(replace(self.question, problem=problem.reweighted(np.zeros(size)), method=method))
+        return self
+
+
+def _written_out(question: Question) -> tuple[Problem, Rewritten | None]:
+    road = question.road(Goal.TABLES).by_way_of(CHAINS, question.limits)
+    if road is None or road.taken is None:
+        return question.problem, None
+    return road.taken[1].problems[0], road.taken[1]

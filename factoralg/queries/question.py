@@ -1,0 +1,165 @@
+"""A question as it is posed: a problem, a method and limits, from the options that every question shares."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import wraps
+from typing import Any, TypedDict, TypeVar, cast
+
+import numpy as np
+
+from factoralg.algebra.evidence import Evidence
+from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.rules.definitions import Rule
+from factoralg.errors import ConvergenceWarning, ImpossibleEvidence, UnknownOption, nearest, warn
+from factoralg.methods.choice import exact_within, plainly_exact, resolve
+from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.protocol import Improves, Infers, Method, Populates, meets, reach_of, required
+from factoralg.problem import Problem
+from factoralg.results import Inference, Marginals, Samples
+from factoralg.rewrites.protocol import Goal, Request
+from factoralg.rewrites.road import Road
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits, Memory
+
+Answer = TypeVar("Answer")
+Call = TypeVar("Call", bound=Callable[..., Any])
+
+
+class Options(TypedDict, total=False):
+    evidence: Evidence | Rule | None
+    tau: int | None
+    seconds: float | None
+    method: Any
+    memory: Memory
+    threads: int | None
+
+
+_OPTIONS_HELP = """
+    Options:
+        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`; or a rule, such as `AtLeast`.
+        tau: Keep every working table within 2^tau entries, and approximate if that is too few.
+        seconds: Give the best answer found in this time. It excludes `tau` and `method`.
+        method: A method object, such as `LoopyBP()`. Without any of these three the answer is exact.
+        memory: Bytes, or a size such as "4GB". The default is half of what the process may use.
+        threads: The most threads to use. The default is every processor.
+"""
+
+
+def with_options(question: Call) -> Call:
+    """Spells `**options` out for `help` and `inspect.signature`. Editors read them from `Options`."""
+    own = inspect.signature(question)
+    shared = list(inspect.signature(Question.of).parameters.values())[1:]
+    signature = own.replace(parameters=[*list(own.parameters.values())[:-1], *shared])
+
+    @wraps(question)
+    def checked(*arguments: Any, **options: Any) -> Any:
+        for name in options.keys() - signature.parameters.keys():
+            known = [one.name for one in signature.parameters.values() if one.kind == one.KEYWORD_ONLY]
+            raise UnknownOption(
+                f"fa.{question.__name__} takes no {name}=.{nearest(name, known)} Its options are: {', '.join(known)}."
+            )
+        return question(*arguments, **options)
+
+    checked.__signature__ = signature  # type: ignore[attr-defined]
+    text, heading, examples = (question.__doc__ or "").partition("\n    Examples:")
+    checked.__doc__ = text + _OPTIONS_HELP + heading + examples
+    return cast(Call, checked)
+
+
+@dataclass(frozen=True)
+class Question:
+    problem: Problem
+    method: Method
+    limits: Limits
+    is_trial: bool = False  # its answer may be thrown away, so it does not warn
+
+    @staticmethod
+    def of(
+        model: Model,
+        *,
+        evidence: Evidence | Rule | None = None,
+        tau: int | None = None,
+        seconds: float | None = None,
+        method: Any = None,
+        memory: Memory = None,
+        threads: int | None = None,
+    ) -> Question:
+        require_model(model)
+        method, limits = resolve(tau, seconds, method), Limits.of(memory, threads)
+        if seconds is not None:  # so that preparing the model counts
+            limits = limits.within(seconds)
+        if not reach_of(method).takes_terms:
+            lowered(model).require_fit(limits)
+        return Question(Problem.of(model.condition(evidence)), method, limits)
+
+    @property
+    def model(self) -> Model:
+        return self.problem.model
+
+    def about(self, problem: Problem) -> Question:
+        return replace(self, problem=problem)
+
+    def road(self, goal: Goal, targets: Sequence[int] | Array = (), rng: np.random.Generator | None = None) -> Road:
+        return Road.of(self.problem, Request(goal, reach_of(self.method), np.array(targets, np.int64), rng))
+
+    def rewritten(self, goal: Goal, targets: Sequence[int] | Array = ()) -> Question:
+        """About the one problem of tables that the rewrites leave, for an answer that takes many runs and no lift."""
+        return self.about(self.road(goal, targets).main(self.limits))
+
+    def infer(self) -> Inference:
+        result = self.road(Goal.MARGINALS).answer(required(self.method, Infers).infer, self.limits)
+        return result if self.is_trial else warned(result)
+
+    def ready_marginals(self) -> Marginals | None:
+        return None if self.junction_tree is None else self.junction_tree.ready_marginals(self.problem)
+
+    def attempt(self) -> Inference | None:
+        """None where the problem has no possible state."""
+        try:
+            return self.infer()
+        except ImpossibleEvidence:
+            return None
+
+    def population(self) -> Samples | None:
+        if not meets(self.method, Populates):
+            return None
+        draws = self.road(Goal.SAMPLES, rng=np.random.default_rng(0)).answer(self.method.population, self.limits)
+        return draws if draws is not None and draws.effective_size else None
+
+    def answer(self, ask: Callable[[Question], Answer], widest: Problem | None = None) -> Answer:
+        """For an answer that has an `error` and takes several runs, the costliest of them on the `widest` problem."""
+        if not meets(self.method, Improves):
+            return ask(self)
+        return self.method.improved(
+            self.about(widest or self.problem).rewritten(Goal.TABLES).problem,
+            self.limits,
+            lambda method, limits: ask(Question(self.problem, method, limits, True)),
+        )
+
+    def unseen(self) -> Question:
+        """For an answer that does not show its plan, which then need only be good enough."""
+        return self if self.junction_tree is None else replace(self, method=self.junction_tree.unseen())
+
+    def one_of(self, count: int) -> Question:
+        """For the next of `count` runs that share the time that is left."""
+        return replace(self, limits=self.limits.within(self.limits.remaining / count))
+
+    @property
+    def junction_tree(self) -> Exact | None:
+        return plainly_exact(self.method)
+
+    @property
+    def exact(self) -> tuple[Exact, int | None] | None:
+        """The exact method that the options allow, and the width that it must keep to."""
+        return exact_within(self.method)
+
+
+def warned(result: Inference) -> Inference:
+    """The same, after a warning if it did not converge."""
+    if not result.converged:
+        message = f"{type(result.method).__name__} did not converge in {result.iterations:,} iterations."
+        warn(f"{message} Its marginals may be far off.", ConvergenceWarning)
+    return result

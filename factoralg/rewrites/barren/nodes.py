@@ -1,0 +1,57 @@
+"""Which parts of a problem are barren."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from factoralg.network.relevance import barren_slots, with_ancestors
+from factoralg.network.runs import reduce_runs
+from factoralg.problem import Problem
+from factoralg.runtime.jit import Array
+
+
+def conditional_slots(problem: Problem) -> Array:
+    """For each slot of the outline, whether its part sums to 1 over its variable."""
+    if not problem.rules:
+        return problem.network.conditionals
+    of_rules = [rule.sums_to_one_over(v) for rule in problem.rules for v in rule.scope]
+    return np.append(problem.network.conditionals, np.array(of_rules, bool))
+
+
+class BarrenNodes:
+    """`slots` has that of each barren variable in its own part, children first. The `needed` parts are all that Z has.
+
+    The `probes` are the tables of weight 1, which exist to be read.
+    """
+
+    def __init__(self, problem: Problem, conditionals: Array, targets: Array) -> None:
+        self._problem = problem
+        shape, network = problem.outline, problem.network
+        held = problem.observed.copy()
+        held[targets] = True
+        ones = ~reduce_runs(np.logical_or, network.logs != 0, network.shape.offsets)
+        self.probes = np.append(ones, np.zeros(len(problem.rules), bool))
+        self.slots = barren_slots(shape, conditionals, held, self.probes)
+        self.variables = shape.members[self.slots]
+        self.parts = shape.slot_factors[self.slots]
+        self.needed = ~self.probes
+        self.needed[self.parts] = False
+        self._homes = np.full(len(shape.cards), -1)
+        self._homes[self.variables] = self.parts
+
+    @property
+    def sinks(self) -> Array:
+        """The probes, and the barren parts whose variable is in no other part."""
+        uses = np.diff(self._problem.outline.slots_by_variable[0])
+        return np.append(self.parts[uses[self.variables] == 1], np.flatnonzero(self.probes))
+
+    def parts_for(self, sinks: Array) -> Array:
+        """Marks the parts that give these their marginals."""
+        return self.needed | with_ancestors(self._problem.outline, self._homes, sinks)
+
+    def dropped_with(self, parts: Array) -> Array:
+        """Marks the variables that a problem of only these parts does without."""
+        return (self._homes >= 0) & ~parts[self._homes]
+
+    def problem_of(self, parts: Array) -> Problem:
+        return self._problem.keeping(parts, self.dropped_with(parts))

@@ -1,0 +1,107 @@
+"""The one road from a problem to its answer: rewrite, run, lift."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar
+
+from factoralg.errors import TooExpensive
+from factoralg.planning.plan import Plan, Removal
+from factoralg.problem import Problem
+from factoralg.results import Inference
+from factoralg.rewrites.barren.rewrite import Barren
+from factoralg.rewrites.chains.rewrite import Chains
+from factoralg.rewrites.dominance import Dominance
+from factoralg.rewrites.protocol import Request, Rewrite, Rewritten
+from factoralg.rewrites.resolution import Resolution
+from factoralg.rewrites.separation import Separation
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import Watcher
+
+Answer = TypeVar("Answer")
+
+BARREN, CHAINS = Barren(), Chains()
+# In the order in which they are tried. Each says which goals it preserves.
+REWRITES: Sequence[Rewrite] = BARREN, Separation(), Resolution(), CHAINS, Dominance()
+
+
+@dataclass(frozen=True)
+class Road:
+    """A problem and, if a rewrite applies to it, the roads of the smaller ones. Those are found as they are needed."""
+
+    problem: Problem
+    request: Request
+    rewrites: Sequence[Rewrite]
+    taken: tuple[Rewrite, Rewritten] | None = None  # the first rewrite, if it has been applied already
+
+    @staticmethod
+    def of(problem: Problem, request: Request) -> Road:
+        reach = request.reach
+        rewrites = REWRITES if not reach.is_baseline else [] if reach.takes_rules else [CHAINS]
+        return Road(problem, request, [rewrite for rewrite in rewrites if request.goal in rewrite.preserves])
+
+    def by_way_of(self, rewrite: Rewrite, limits: Limits) -> Road | None:
+        """The road that begins with this rewrite, if it applies."""
+        made = rewrite.apply(self.problem, self.request, limits) if rewrite in self.rewrites else None
+        return None if made is None else replace(self, taken=(rewrite, made))
+
+    def _fork(self, limits: Limits) -> tuple[Removal, Rewritten, list[Road]] | None:
+        tried = ((rewrite, rewrite.apply(self.problem, self.request, limits)) for rewrite in self.rewrites)
+        for rewrite, made in [self.taken] if self.taken else tried:
+            if made is not None:
+                later = self.rewrites[self.rewrites.index(rewrite) + 1 :]
+                roads = [Road(problem, self.request, later) for problem in made.problems]
+                return Removal(rewrite.name, made.removed), made, roads
+        return None
+
+    def answer(self, run: Callable[[Problem, Limits], Answer], limits: Limits) -> Answer:
+        """`run` solves each problem that is left at the end of the road."""
+        if (fork := self._fork(limits)) is None:
+            return run(self.problem, limits)
+        removal, made, roads = fork
+        answers: list[Any] = []
+        try:
+            for road in roads:
+                watcher = limits.watcher and _Lifting(limits.watcher, made, answers)
+                answers.append(road.answer(run, replace(limits, watcher=watcher)))
+        except TooExpensive as error:
+            if not made.refusal:
+                raise
+            raise TooExpensive(f"{error} {made.refusal}", error.width, error.peak_bytes, error.tau) from None
+        lifted: Any = made.lift(answers)
+        if isinstance(lifted, Inference) and all(answer.plan for answer in answers):
+            lifted = replace(lifted, plan=_joined([answer.plan for answer in answers], made.main, removal))
+        return lifted
+
+    def plan(self, planned: Callable[[Problem, Limits], Plan], limits: Limits) -> Plan:
+        """That of the main run, with the cost of all the runs."""
+        if (fork := self._fork(limits)) is None:
+            return planned(self.problem, limits)
+        removal, made, roads = fork
+        return _joined([road.plan(planned, limits) for road in roads], made.main, removal)
+
+    def main(self, limits: Limits) -> Problem:
+        """What is left for the main run."""
+        fork = self._fork(limits)
+        return self.problem if fork is None else fork[2][fork[1].main].main(limits)
+
+
+def _joined(plans: list[Plan], main: int, removal: Removal) -> Plan:
+    return plans[main].after(removal, plans[:main] + plans[main + 1 :])
+
+
+class _Lifting(Watcher):
+    """Passes on the best answer so far, once it is the last that the lift lacks."""
+
+    def __init__(self, watcher: Watcher, made: Rewritten, earlier: Sequence[Any]) -> None:
+        self._watcher = watcher
+        self._made = made
+        self._earlier = earlier
+
+    def advance(self, stage: str, fraction: float) -> None:
+        self._watcher.advance(stage, fraction)
+
+    def offer(self, answer: Any) -> None:
+        if len(self._earlier) + 1 == len(self._made.problems):
+            self._watcher.offer(self._made.lift([*self._earlier, answer]))
