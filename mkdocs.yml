@@ -12,6 +12,7 @@ nav:
       - rules.md
       - questions.md
       - networks.md
+      - rewrites.md
       - methods.md
       - truncation.md
       - errors.md
@@ -22,6 +23,7 @@ nav:
       - command.md
       - speed.md
       - thesis.md
+  - changelog.md
   - api.md
   - architecture.md
 plugins:
@@ -39,4 +41,4 @@ plugins:
             merge_init_into_class: true
             show_if_no_docstring: true
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            filters: ["!^_", "!^(of|estimated|summary|flat|beliefs)$"]
+            filters: ["!^_", "!^(of|estimated|summary|flat|of_some|joined|after)$"]

@@ -30,6 +30,8 @@ from factoralg.text import BriefDict, as_html, as_text, brief
 
 EXACT, ESTIMATE, LOWER_BOUND, UPPER_BOUND = "exact", "estimate", "lower bound", "upper bound"
 _SHOWN = 12
+# The weights of draws that are worth fewer say nothing of how much they have missed.
+_LEAST_WORTH = 5
 
 
 class Marginals(Mapping[Name, Array]):
@@ -439,10 +441,8 @@ class Samples:
     def log_z(self) -> float:
         """The log of the mean weight."""
         size = self.effective_size
-        log_z, error = (
-            float(log_sum(self.log_weights)) - math.log(len(self)),
-            COVER / math.sqrt(size) if size else math.inf,
-        )
+        log_z = float(log_sum(self.log_weights)) - math.log(len(self))
+        error = COVER / math.sqrt(size) if size >= _LEAST_WORTH else math.inf
         return labelled(log_z, EXACT if self.exact else ESTIMATE, error)
 
     def __len__(self) -> int:

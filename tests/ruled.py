@@ -1,6 +1,8 @@
 """Models with rules, for the tests and the benchmarks."""
 
+import itertools
 import lzma
+import math
 from xml.etree import ElementTree
 
 import numpy as np
@@ -16,6 +18,34 @@ TREES = {
     "edf9204": 0.525374288467506,
     "edf9203": 0.599589097665552,
 }
+
+
+def weight(rule, on, states):
+    """`on` has 0 or 1 for each variable of the scope."""
+    match rule:
+        case fa.Parity():
+            return int(sum(on) % 2 == rule.odd)
+        case fa.Clause():
+            return int(any(states[name][bit] == label for (name, label), bit in zip(rule.literals.items(), on)))
+        case fa.Count():
+            return rule.weights[sum(on)]
+        case fa.Gate():
+            return int((sum(on[:-1]) >= rule.at_least) == on[-1])
+        case fa.NoisyOr():
+            off = (1 - rule.leak) * math.prod(1 - p * bit for p, bit in zip(rule.parents.values(), on))
+            return 1 - off if on[-1] else off
+    return int(rule.polynomial(dict(zip(rule.scope, on))) >= rule.threshold)
+
+
+def dense(model):
+    def table(part):
+        if isinstance(part, fa.Factor):
+            return part
+        rows = itertools.product((0, 1), repeat=len(part.scope))
+        values = np.array([weight(part, on, model.states) for on in rows], object)
+        return fa.Factor(part.scope, values.reshape([2] * len(part.scope)))
+
+    return fa.Model(map(table, model.factors), states=model.states, variables=model.variables).condition(model.evidence)
 
 
 def exactly(names, count):
@@ -36,6 +66,15 @@ def diagnosis(rng, diseases, findings, parents):
         parts.append(fa.NoisyOr(diseases + k, dict(zip(chosen.tolist(), row[chosen].tolist())), leaks[k]))
     model = fa.Model([parts[i] for i in rng.permutation(len(parts))])
     return model.condition(dict.fromkeys(range(diseases, diseases + findings), 1)), priors, causes, leaks
+
+
+def unobserved_findings(rng, causes, findings, parents, observed):
+    """The priors and then the noisy-ors, of which the first few are on."""
+    parts = [fa.Factor([v], [1 - prior, prior]) for v, prior in enumerate(rng.uniform(1e-3, 0.02, causes))]
+    for k in range(findings):
+        strengths = zip(rng.permutation(causes)[:parents].tolist(), rng.uniform(0.05, 0.9, parents).tolist())
+        parts.append(fa.NoisyOr(causes + k, dict(strengths), 0.01))
+    return fa.Model(parts).condition(dict.fromkeys(range(causes, causes + observed), 1))
 
 
 def permutations(matrix):

@@ -1,7 +1,9 @@
 """The public surface as lines of text. `python tests/surface.py > tests/surface.txt` records it after an addition."""
 
 import inspect
+import re
 import warnings
+from pathlib import Path
 
 import typer
 
@@ -11,7 +13,9 @@ from factoralg.cli.commands import app
 
 # Users get these modules' classes and never build them. These members of theirs take or give internal types.
 RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference", "tables"
-INTERNAL = {"of", "estimated", "summary", "flat", "beliefs"}
+INTERNAL = {"of", "of_some", "joined", "after", "estimated", "summary", "flat", "accumulator", "on_states", "counting"}
+ROOT = Path(__file__).resolve().parents[1]
+PAGES = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem != "architecture")]
 
 
 def arguments(name, function):
@@ -41,7 +45,9 @@ def members(name, kind):
 
 
 def attributes():
-    """Of each kind of plan and result that a call returns, which its public class need not declare."""
+    """Those that the manual shows, of each kind of plan and result. Its public class need not declare them."""
+    text = "".join(page.read_text() for page in PAGES) + "".join(getattr(fa, name).__doc__ or "" for name in fa.__all__)
+    shown = set(re.findall(r"[.`](\w+)", text)) - INTERNAL - {"memory", "tau", "names"}
     grid, dense = fa.families.spin_glass(12), fa.families.boltzmann(12, 40)
     results = {
         "exact": fa.infer(grid),
@@ -54,9 +60,7 @@ def attributes():
     found |= {f"{kind}-plan": result.plan for kind, result in results.items() if result.plan}
     found |= {"predicted-plan": fa.plan(grid, tau=8), "chains": fa.sample(dense, 400, method=fa.Gibbs(), rng=0)}
     found |= {"batch": fa.compile(grid).infer_many([{}]), "marginals": results["low-rank"].marginals}
-    return [
-        f"{kind} {name}" for kind, one in found.items() for name in dir(one) if name[0] != "_" and name not in INTERNAL
-    ]
+    return [f"{kind} {name}" for kind, one in found.items() for name in shown.intersection(dir(one))]
 
 
 def surface():

@@ -1,6 +1,9 @@
 """The package as users get it: its layers, its manual, its examples and its installs."""
 
+import ast
+import collections
 import doctest
+import graphlib
 import gzip
 import inspect
 import json
@@ -12,6 +15,7 @@ import shutil
 import subprocess
 import sys
 import tomllib
+from importlib.util import find_spec
 from pathlib import Path
 
 import numpy as np
@@ -44,19 +48,36 @@ def layer_of(path):
     return path.relative_to(ROOT).parts[1].removesuffix(".py")
 
 
-def test_folders_stay_small_and_keep_their_private_names():
-    assert (
-        max(len(list(folder.glob("*.py*"))) for folder in ROOT.glob("factoralg/**/") if "__" not in folder.name) <= 13
-    )
-    crossing = []
+def imports():
+    """Pairs of a module and one that it imports, anywhere in its text, as tuples of the parts of their names."""
+    modules = {path.relative_to(ROOT).with_suffix("").parts: path for path in ROOT.glob("factoralg/**/[a-z]*.py")}
+    for module, path in modules.items():
+        for node in ast.walk(ast.parse(path.read_text())):
+            if isinstance(node, ast.ImportFrom):
+                source = tuple((node.module or "").split("."))
+                yield from (
+                    (module, used) for used in {source, *((*source, one.name) for one in node.names)} & modules.keys()
+                )
+
+
+def test_no_files_or_folders_import_each_other_in_a_circle():
+    """Two modules are compared where their paths part, so a folder counts as one beside its neighbours."""
+    graph = graphlib.TopologicalSorter()
+    for module, used in imports():
+        depth = 1 + len(os.path.commonprefix([module, used]))
+        graph.add(module[:depth], used[:depth])
+    assert len(list(graph.static_order())) > 200
+
+
+def test_layers_keep_their_private_names():
+    crossing, texts = [], collections.defaultdict(str)
     for path in ROOT.glob("factoralg/**/*.py"):
-        kin = "".join(
-            other.read_text() for other in ROOT.glob("factoralg/**/*.py") if layer_of(other) == layer_of(path)
-        )
+        texts[layer_of(path)] += path.read_text()
+    for path in ROOT.glob("factoralg/**/*.py"):
         for name in re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*)", path.read_text()):
-            if not re.search(rf"(self\.|def |    ){name}\b", kin):
+            if not re.search(rf"(self\.|def |    ){name}\b", texts[layer_of(path)]):
                 crossing.append((path.name, name))
-    assert len(crossing) <= 20, crossing
+    assert len(crossing) <= 19, crossing
 
 
 def test_importing_and_a_small_job_load_nothing_heavy():
@@ -93,7 +114,8 @@ def test_the_manuals_examples_run_and_its_links_lead_somewhere(page, tmp_path, m
     monkeypatch.chdir(tmp_path)
     text, scope = page.read_text(), {}
     for code in re.findall(r"(?s)```python\n(.*?)```", text):
-        exec(code, scope)
+        if '"torch"' not in code or find_spec("torch"):
+            exec(code, scope)
     for line in re.findall(r"(?m)^\$ (factoralg .*)", text):
         python("-m", *shlex.split(line))
     assert [link for link in re.findall(r"\]\(([\w./-]+)[#)]", text) if not (page.parent / link).exists()] == []

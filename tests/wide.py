@@ -7,6 +7,8 @@ import numpy as np
 from lattices import ising
 from scipy.special import gammaln, logsumexp, softmax
 
+import factoralg as fa
+
 
 class Solved(NamedTuple):
     """p ∝ exp(s·couplings·s / 2 + fields·s). `ups` is each spin's chance of +1."""
@@ -88,3 +90,9 @@ def permanent(matrix):
         signs = 1 - 2 * (codes[:, None] >> np.arange(count) & 1)
         total += signs.prod(axis=1) @ (signs @ matrix).prod(axis=1)
     return total / 2 ** (count - 1)
+
+
+def grid_network(side, rng):
+    """A Bayesian network in which each variable's parents are those above it and to its left."""
+    scopes = [[*[v - side] * (v >= side), *[v - 1] * (v % side > 0), v] for v in range(side * side)]
+    return fa.Model([fa.Factor(scope, rng.dirichlet([1, 1], [2] * (len(scope) - 1))) for scope in scopes])

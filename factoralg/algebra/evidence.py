@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from factoralg.algebra.data.labels import is_counting, is_labelled
+from factoralg.algebra.labels import is_counting, is_labelled
 from factoralg.algebra.names import name_of
 from factoralg.algebra.scalars import Scalar, rational, table_of
 from factoralg.errors import InvalidInput, unknown

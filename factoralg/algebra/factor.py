@@ -9,8 +9,8 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.labels import labelled_table, order_of
 from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
+from factoralg.algebra.labels import labelled_table, order_of
 from factoralg.algebra.names import name_of, names_of
 from factoralg.algebra.scalars import Scalar, divide, exact_logs, is_scalar, table_of, to_floats
 from factoralg.algebra.switches import Switch, agreeing_labels

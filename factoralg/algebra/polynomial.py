@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra import least_squares
-from factoralg.algebra.data.labels import aligned, is_labelled, labelled_table, order_of, with_rows
+from factoralg.algebra.labels import aligned, is_labelled, labelled_table, order_of, with_rows
 from factoralg.algebra.least_squares import Term, Terms, collect, members
 from factoralg.algebra.names import name_of, names_of, ordered
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar

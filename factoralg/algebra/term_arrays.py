@@ -7,7 +7,7 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.labels import aligned, is_labelled
+from factoralg.algebra.labels import aligned, is_labelled
 from factoralg.algebra.scalars import table_of
 from factoralg.errors import InvalidInput
 from factoralg.network.shape import Name, Shape

@@ -1,5 +1,6 @@
 """The subcommands. Each mirrors one call of the library."""
 
+from dataclasses import asdict
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -27,6 +28,16 @@ def _show_version(asked: bool) -> None:
     if asked:
         print(f"factoralg {fa.__version__}")
         raise Exit
+
+
+# What `cost` can plan for, by the name of its subcommand.
+_QUESTIONS = {
+    "infer": "infer",
+    "log-z": "log_partition",
+    "bounds": "log_partition_bounds",
+    "map": "most_probable",
+    "sample": "sample",
+}
 
 
 @app.callback()
@@ -112,12 +123,14 @@ def cost(
     given: arg.Given = None,
     tau: arg.Taus = None,
     method: arg.Method = None,
+    question: Annotated[str, Option("--question", help=f"One of: {', '.join(_QUESTIONS)}.")] = "infer",
     json: arg.Json = False,
     maximize: arg.Maximize = False,
     input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
 ) -> None:
     """Width, flops, peak memory, time and the costliest steps, without running anything."""
+    require_choice("question", question, _QUESTIONS)
     widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
     unlimited = arg.named_method(method, None) if method and not tau else None
     model = arg.model_in(file, input_format, evidence, given, maximize, memory)
@@ -127,7 +140,7 @@ def cost(
         for width in widths:
             try:
                 chosen = arg.named_method(method or "truncated", width) if width else unlimited
-                found.append(fa.plan(model, method=chosen, memory=memory))
+                found.append(fa.plan(model, question=getattr(fa, _QUESTIONS[question]), method=chosen, memory=memory))
             except fa.TooExpensive as error:
                 if not found:
                     raise
@@ -139,7 +152,10 @@ def cost(
         exact = found[-1] if found[-1].exact and found[-1].peak_bytes <= Limits.of(memory).memory else None
         dearer = [w for w, plan in zip(widths, found) if exact and not plan.exact and plan.seconds > exact.seconds]
         if json:
-            listed = [{"tau": w, **{key: getattr(plan, key) for key in keys}} for w, plan in zip(widths, found)]
+            listed = [
+                {"tau": w, **{key: getattr(plan, key) for key in keys}, "rewrites": list(map(asdict, plan.rewrites))}
+                for w, plan in zip(widths, found)
+            ]
             print_json(plans=listed, exact_is_cheaper=bool(dearer))
             return
         if tau:

@@ -21,7 +21,11 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     network = fa.Model([fa.Factor([0], [0.5, 0.5]), fa.Factor([0, 1], [[0.5, 0.5], [0.25, 0.75]])])
     yield partial(fa.infer, fa.families.spin_glass(18))
     yield partial(fa.infer, fa.families.spin_glass(10), tau=8)
-    yield partial(fa.joint, network, [0])
+    yield partial(fa.joint, network, [0], evidence={1: 0})
+    leaves = [fa.Factor([*rng.permutation(60)[:3], v], rng.dirichlet([1, 1], (2, 2, 2))) for v in range(60, 260)]
+    wide = fa.Model([*(fa.Factor([v], [0.3, 0.7]) for v in range(60)), *leaves])
+    yield from (partial(fa.infer, wide), partial(fa.sample, wide, 1, rng=0))
+    yield lambda: fa.compile(wide).infer_many([dict.fromkeys(range(60), 0)])
     yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
     yield lambda: (engine := fa.compile(glass)).value_and_gradient(np.tile(engine.log_weights, (4, 1)))
     counted = fa.Model([*colouring.factors, fa.Count(range(9, 30), np.arange(22) == 7)])

@@ -9,6 +9,7 @@ import re
 import zlib
 from array import array
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from itertools import islice, repeat, takewhile
 from pathlib import Path
 from typing import IO, Any, AnyStr
@@ -25,6 +26,7 @@ MAX_ENTRIES = 1 << 27  # of all tables, and of all variables' states
 
 _CHUNK = 1 << 18
 _COMMENT = re.compile(r"#.*|(?<=\n)[ \t]*[cC].*")
+_TINY = re.compile(r"-[0-9]{3}(?<=[eE]....)")
 OPENERS: dict[str, Callable[..., IO[Any]]] = {".gz": gzip.open, ".xz": lzma.open}
 
 
@@ -74,6 +76,7 @@ class Tokens:
     def __init__(self, path: Path, limits: Limits) -> None:
         self.path, self._limits, self._chunks = path, limits, chunks(path)
         self._words: list[str] = []
+        self._is_suspect = False
         self.head = ""
         self.ends_with_line_break = False
         self._text, self._rest, self._line, self._position, self._next_line = "", "\n", 0, 0, 0
@@ -101,6 +104,7 @@ class Tokens:
                 text = _COMMENT.sub("", text)
             if words := text.split():
                 self._text, self._words, self._position, self._line = text, words, 0, self._next_line
+                self._is_suspect = is_suspect(text)
             self._next_line += text.count("\n")
         return True
 
@@ -153,13 +157,33 @@ class Tokens:
             if not self.more():
                 raise self.error(f"the file ends inside {within}: {count:,} more numbers are needed")
             words = self._words[self._position : self._position + count]
-            for word in words:
-                self._position += 1
-                value = as_number(word)
-                if not 1e-310 < value < math.inf and (fault := number_fault(word, value, what)):
-                    raise self.error(f"the {what} {word[:40]!r} {fault}")
-                values.append(value)
+            if self._is_suspect or (found := _plain_numbers(words, what)) is None:
+                found = [self._number(what) for _ in words]
+            else:
+                self._position += len(words)
+            values.fromlist(found)
             count -= len(words)
+
+    def _number(self, what: str) -> float:
+        word = self.word(what)
+        value = as_number(word)
+        if not 1e-310 < value < math.inf and (fault := number_fault(word, value, what)):
+            raise self.error(f"the {what} {word[:40]!r} {fault}")
+        return value
+
+
+def is_suspect(text: str) -> bool:
+    """Whether some number in it may need a look at its digits, beyond its value."""
+    return "_" in text or "0" * 300 in text or ("-" in text and bool(_TINY.search(text)))
+
+
+def _plain_numbers(words: list[str], what: str) -> list[float] | None:
+    """None unless all are plainly sound."""
+    with suppress(ValueError):
+        found = list(map(float, words))
+        if math.isfinite(sum(found)) and (what != "weight" or min(found) >= 0):
+            return found
+    return None
 
 
 def underflows(word: str) -> bool:

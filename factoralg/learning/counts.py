@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import numpy as np
 
-from factoralg.algebra.data.rows import MISSING, Rows
+from factoralg.algebra.rows import MISSING, Rows
 from factoralg.engines.contraction.batches.variants import Variants
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ImpossibleEvidence, TooExpensive

@@ -8,8 +8,8 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.labels import with_rows
-from factoralg.algebra.data.rows import MISSING, Rows
+from factoralg.algebra.labels import with_rows
+from factoralg.algebra.rows import MISSING, Rows
 from factoralg.errors import InvalidInput, unknown
 from factoralg.learning.design import Design
 from factoralg.network.shape import Name, Shape

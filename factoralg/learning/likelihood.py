@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.rows import MISSING
 from factoralg.algebra.model import lowered, table_model, with_rules
+from factoralg.algebra.rows import MISSING
 from factoralg.learning.cases import Cases
 from factoralg.learning.data import Data
 from factoralg.learning.design import Design

@@ -8,11 +8,11 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.bayesian import cycle_in
-from factoralg.algebra.data.rows import column_names, columns_of, is_missing
 from factoralg.algebra.evidence import Likelihood, OneOf
 from factoralg.algebra.factor import States, read_states
 from factoralg.algebra.model import Model, table_model
 from factoralg.algebra.names import name_of, names_of, ordered
+from factoralg.algebra.rows import column_names, columns_of, is_missing
 from factoralg.errors import InvalidInput, UnknownName, nearest, unknown
 from factoralg.network.shape import Name, Shape
 from factoralg.runtime.limits import Limits

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.bayesian import require_bayesian
-from factoralg.algebra.data.rows import MISSING, Rows
 from factoralg.algebra.factor import States
 from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.rows import MISSING, Rows
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, require_range, warn
 from factoralg.learning.counts import ExpectedCounts
 from factoralg.learning.data import row_weights, rows_note

@@ -7,8 +7,8 @@ from functools import partial
 
 import numpy as np
 
-from factoralg.algebra.data.rows import MISSING, Rows
 from factoralg.algebra.model import lowered
+from factoralg.algebra.rows import MISSING, Rows
 from factoralg.engines.contraction.batches.variants import Variants
 from factoralg.engines.contraction.runner import Runner
 from factoralg.errors import ImpossibleEvidence, TooExpensive

@@ -10,9 +10,9 @@ from typing import Any, Unpack
 
 import numpy as np
 
-from factoralg.algebra.data.rows import Rows
 from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered, require_model
+from factoralg.algebra.rows import Rows
 from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice

@@ -33,6 +33,8 @@ from factoralg.text import BriefDict
 Event = Evidence | Rule
 # The most runs that the search for a Chernoff bound usually takes.
 _CHERNOFF_RUNS = 30
+# The share of `seconds=` that goes first to counting a threshold exactly, in two runs.
+_COUNTING_SHARE = 0.5
 
 
 @with_options
@@ -46,7 +48,18 @@ def probability(model: Model, event: Event, **options: Unpack[Options]) -> Numbe
         0.7
     """
     question = Question.of(model, **options)
+    if isinstance(event, AtLeast):
+        question = _counting(question) or question
     return question.answer(partial(_share, within=_within(question.model, event), most=_ceiling(model, event)))
+
+
+def _counting(question: Question) -> Question | None:
+    """The exact question, if the options allow one for the model itself. A threshold's totals are not held to τ."""
+    exact, tau = question.exact or (None, None)
+    if exact is None or tau is None:
+        return None if exact is None else question
+    width = exact.strategy(question.rewritten(Goal.LOG_Z).problem, question.limits, tau).width
+    return replace(question, method=exact) if width <= tau else None
 
 
 def _share(question: Question, within: Problem, most: float) -> Number:
@@ -136,16 +149,14 @@ def _event_bounds(question: Question, event: Event) -> Bounds:
 def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     """The threshold as a rule, if its weights allow that and exact inference can then be had. Otherwise Chernoff's."""
     method, seconds = question.method, question.limits.remaining
-    exact, tau = question.exact or (None, None)
+    counted = _counting(question)
     if seconds < math.inf:
-        exact = None if is_large(question.problem.core, seconds) else Exact(max_seconds=max(seconds, 0) / 4)
+        exact = Exact(max_seconds=max(seconds, 0) * _COUNTING_SHARE / 2)
+        counted = None if is_large(question.problem.core, seconds) else replace(question, method=exact)
         method = Anytime(max(seconds, 0) / _CHERNOFF_RUNS)
-    if exact is not None:
+    if counted is not None:
         with suppress(InvalidInput, TooExpensive, OutOfTime):
-            counted = replace(question.one_of(2), method=exact)
-            ruled = counted.about(_within(question.model, event)).road(Goal.LOG_Z_BOUNDS)
-            if tau is None or ruled.plan(exact.plan, counted.limits).width <= tau:
-                return _event_bounds(counted, event)
+            return _event_bounds(replace(counted, limits=counted.limits.within(seconds * _COUNTING_SHARE)), event)
     tables = question.rewritten(Goal.DISTRIBUTION, lowered(question.model).positions(event.scope)).problem
     bounder = method if meets(method, BoundsThresholds) else Chernoff(inner=method)
     return bounder.threshold_bounds(tables, event, question.limits)

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from factoralg.algebra.data.rows import MISSING
+from factoralg.algebra.rows import MISSING
 from factoralg.engines.contraction.runner import Runner
 from factoralg.network.relevance import barren_slots, pieces_of
 from factoralg.network.runs import ranges, spread

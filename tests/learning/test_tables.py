@@ -1,15 +1,19 @@
 """Bayesian networks: learning their tables, intervening, and what to observe next."""
 
+import csv
 import gzip
+import io
 import itertools
 import math
 
 import numpy as np
 import pandas as pd
 import pytest
+import scipy.optimize
 from hypothesis import given, strategies as st
 from oracle import Oracle
 from published import DATA, needs_data
+from wide import grid_network
 
 import factoralg as fa
 
@@ -125,3 +129,92 @@ def test_public_networks_agree_with_pyagrum(name, tmp_path):
         theirs.eraseArc(parent, theirs.idFromName(cause))
     truth = pyagrum.getPosterior(theirs, target=effect, evs={cause: model.states[cause][1]}).toarray()
     assert fa.marginals(model.do({cause: model.states[cause][1]}))[effect] == pytest.approx(truth, abs=1e-4)
+
+
+def parts_and(rule, count=2):
+    return fa.Model([*(fa.Factor([v], [0.5, 0.5]) for v in range(count)), rule])
+
+
+def test_a_gate_stays_as_it_is():
+    rows = pd.DataFrame(np.random.default_rng(0).random((20_000, 2)) < 0.01)
+    found = fa.fit_tables(parts_and(gate := fa.Gate("t", [0, 1], at_least=2)), rows)
+    assert found.model.factors[2] == gate and "Latent, as no row shows them: 't'" in found.note
+    assert fa.probability(found.model, {"t": 1}) == pytest.approx(rows.mean().prod(), rel=0.02)
+    with pytest.raises(fa.ImpossibleEvidence, match="Row 1 "):
+        fa.fit_tables(parts_and(gate), [{0: 1, 1: 1, "t": 1}, {0: 0, "t": 1}])
+
+
+@pytest.mark.parametrize(("count", "blank"), [(3, 0.2), (40, 0)])
+def test_a_noisy_or_stays_one_and_is_fitted(count, blank):
+    rng, names = np.random.default_rng(0), [*range(count), "y"]
+    causes, strengths = rng.random((3000, count)) < 2 / (count + 3), rng.uniform(0.2, 0.8, count)
+    effects = rng.random(3000) > 0.9 * np.prod(1 - causes * strengths, axis=1)
+    rows = pd.DataFrame(np.where(np.c_[causes, effects], "yes", "no"), columns=names)
+    rows["y"] = rows["y"].mask(rng.random(3000) < blank, "")
+    start = fa.Model(
+        parts_and(fa.NoisyOr("y", dict.fromkeys(range(count), 1)), count).factors,
+        states=dict.fromkeys(names, ("yes", "no")),
+    )
+    rule = fa.fit_tables(start, rows, prior=0, tolerance=1e-7).model.factors[-1]
+    shown = (rows["y"] != "").to_numpy()
+    design, effects = np.c_[np.ones(3000), causes][shown], effects[shown]
+
+    def loss(hazards):
+        totals = design @ hazards
+        return totals[~effects].sum() - np.log(-np.expm1(-totals[effects])).sum()
+
+    direct = scipy.optimize.minimize(loss, np.full(count + 1, 0.5), bounds=[(1e-6, 9)] * (count + 1), tol=1e-14)
+    assert [rule.leak, *rule.parents.values()] == pytest.approx(-np.expm1(-direct.x), abs=1e-4)
+
+
+def test_a_name_that_is_no_column_must_be_declared_latent():
+    rows = pd.DataFrame({"season": ["dry", "wet"], "rain": [0, 1]})
+    for data, structure, cause in [
+        (rows, {"rain": ["seasn"]}, "no column 'seasn'. Did you mean 'season'"),
+        (rows.to_dict("records"), {"rain": ["seasn"]}, "Did you mean 'season'"),
+        (rows.set_index("season"), {"rain": ["season"]}, "in the frame's index"),
+        (rows.assign(season=None), {"rain": ["season"]}, "No row shows a state of 'season'"),
+    ]:
+        with pytest.raises(fa.InvalidInput, match=cause):
+            fa.fit_tables(structure, data)
+    found = fa.fit_tables({"rain": ["z"], "season": ["z"]}, rows, latent={"z": ("a", "b", "c")})
+    assert found.model.states["z"] == ("a", "b", "c")
+
+
+def test_blank_text_is_missing_unless_it_is_a_label():
+    text = "a,b\nx,u\ny,\n ,v\nx,v\n"
+    clean = fa.fit_tables({"b": ["a"]}, pd.read_csv(io.StringIO(text), na_values=" "))
+    for rows in (
+        csv.DictReader(io.StringIO(text)),
+        pd.read_csv(io.StringIO(text), keep_default_na=False, dtype="category"),
+    ):
+        assert fa.fit_tables({"b": ["a"]}, rows).model.factors == clean.model.factors
+    labelled = fa.Model([fa.Factor(["a"], [0.5, 0.5])], states={"a": ("", "x")})
+    assert fa.fit_tables(labelled, [{"a": ""}] * 3 + [{"a": "x"}], prior=0).model.factors[0].weights[0] == 0.75
+
+
+def test_a_start_that_is_a_saddle_is_left():
+    rng = np.random.default_rng(0)
+    rows = pd.DataFrame(rng.random((1500, 4)) < rng.choice([0.1, 0.8], (1500, 1)), columns=list("uvwx"))
+    flat = fa.Model([fa.Factor(["z"], [0.5, 0.5]), *(fa.Factor(["z", item], np.full((2, 2), 0.5)) for item in "uvwx")])
+    best = fa.fit_tables({item: ["z"] for item in "uvwx"}, rows, latent={"z": 2})
+    found = fa.fit_tables(flat, rows)
+    assert found.converged and found.log_likelihood == pytest.approx(best.log_likelihood) and "'z'" in found.note
+    assert fa.fit_tables(best.model, rows).model.factors[1].weights == pytest.approx(
+        best.model.factors[1].weights, abs=1e-4
+    )
+
+
+def test_pieces_and_the_whole_network_reach_the_same_fit(monkeypatch):
+    rng = np.random.default_rng(0)
+    network = fa.Model([*grid_network(3, rng).factors, fa.NoisyOr(9, dict.fromkeys(range(3, 8), 0.3), 0.1)])
+    rows = [
+        {v: s for v, s in enumerate(row) if rng.random() < 0.7} for row in np.asarray(fa.sample(network, 300, rng=0))
+    ]
+    rows += [{2: fa.Likelihood([1, 3]), 4: 0}, {8: fa.OneOf(0, 1), 9: 1}]
+    whole = fa.fit_tables(network, rows, tolerance=1e-8, weights=(weights := rng.random(len(rows))))
+    monkeypatch.setattr("factoralg.learning.counts._WORTH_TRYING", 0)
+    monkeypatch.setattr("factoralg.learning.counts._InPieces.cost", 0)
+    apart = fa.fit_tables(network, rows, tolerance=1e-8, weights=weights)
+    assert apart.log_likelihood == pytest.approx(whole.log_likelihood) and apart.iterations != whole.iterations
+    assert fa.marginals(apart.model).flat == pytest.approx(fa.marginals(whole.model).flat, abs=1e-6)

@@ -13,6 +13,7 @@ from factoralg.methods.anytime import method as anytime
 from factoralg.methods.truncated import state_search
 from factoralg.methods.truncated.ladder import train_plans
 from factoralg.methods.truncated.tuning import TUNING
+from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
 
@@ -56,7 +57,7 @@ def test_dimers_and_even_subgraphs_meet_their_closed_forms():
 def test_the_first_beam_finds_the_ground_state_of_a_large_glass_with_equal_couplings():
     model = ising(lattice(80, 80), np.sign(np.random.default_rng(1).normal(size=2 * 80 * 79)))
     limits = Limits.of()
-    allowance = fa.Truncated(12).allowance(model, limits)
+    allowance = fa.Truncated(12).allowance(Problem.of(model), limits)
     state = state_search.beamed(allowance.core, allowance.trains[-1], TUNING.beams[0], limits)
     assert allowance.core.log_weight(state) == pytest.approx(8920)  # by matching the frustrated squares
 

@@ -8,6 +8,7 @@ from oracle import Oracle, largest_error, random_tree
 
 import factoralg as fa
 from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES, split
+from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import Watcher, watching
 from factoralg.testing import means, models, polynomials
@@ -31,7 +32,7 @@ def test_the_table_step_equals_deleting_the_edge(energy, data):
 @given(st.data())
 def test_the_marginals_are_the_gradient_of_the_pass(form, zeros, data):
     model = data.draw(models(min_variables=5, zeros=zeros))
-    allowance = fa.Truncated(2).allowance(model, Limits.of())
+    allowance = fa.Truncated(2).allowance(Problem.of(model), Limits.of())
     assume(not isinstance(allowance, fa.Exact))
     run = allowance.deleting()
     truncation, logs = run.truncation, run.core.logs
@@ -54,7 +55,7 @@ def test_marginals_are_distributions_and_the_label_is_honest(model, tau):
 
 @given(models(zeros=True, max_variables=4), st.integers(1, 3))
 def test_no_possible_state_is_ruled_out(model, tau):
-    allowance = fa.Truncated(tau, projection="probabilities").allowance(model, Limits.of())
+    allowance = fa.Truncated(tau, projection="probabilities").allowance(Problem.of(model), Limits.of())
     assume(not isinstance(allowance, fa.Exact))
     run = allowance.deleting()
     run.recentre(run.start())

@@ -1,9 +1,8 @@
-"""Every question, put to every exported method, against enumeration. A new method joins by being exported."""
+"""Every question, put to every exported method, against enumeration. A new method needs a row in DUTIES."""
 
 import itertools
 import math
 from collections import Counter
-from contextlib import contextmanager
 
 import numpy as np
 import pytest
@@ -14,8 +13,6 @@ import factoralg as fa
 
 pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
 LABELS = {2: [(0, 1), (1, 0), ("no", "yes"), (True, False)], 3: [(0, 1, 2), (2, 0, 1), ("b", "c", "a")]}
-# What a method may say in place of an answer.
-REFUSALS = "does not give", "gives no log Z", "single variables only", "exact only", "at most two", "no zeros"
 NEAR = {"rel": 1e-9, "abs": 1e-9}
 
 
@@ -45,14 +42,6 @@ def awkward_models(draw):
         findings = label, label, fa.OneOf(label, states[v][0]), fa.Likelihood(rng.uniform(0.1, 2, cards[v]))
         evidence[v] = findings[rng.integers(4)]
     return fa.Model(factors, states=states).condition(evidence)
-
-
-@contextmanager
-def unless_refused():
-    try:
-        yield
-    except (fa.InvalidInput, fa.TooExpensive) as error:
-        assert any(reason in str(error) for reason in REFUSALS), error
 
 
 def is_covered(miss, stated):
@@ -107,7 +96,6 @@ def moments(model, truth, options):
     polynomial, mean = fa.Polynomial({(0,): 1, (0, 1): 2}), truth.mean(value)
     check_number(fa.expectation(model, polynomial, **options), mean)
     check_number(fa.variance(model, polynomial, **options), truth.mean(lambda state: (value(state) - mean) ** 2))
-    check_number(fa.probability(model, fa.AtLeast(polynomial, 1), **options), truth.mean(lambda s: value(s) >= 1))
 
 
 def information(model, truth, options):
@@ -118,6 +106,8 @@ def information(model, truth, options):
 
 
 def probability(model, truth, options):
+    both = fa.AtLeast(fa.Polynomial({(0,): 1, (1,): 1}), 2)
+    check_number(fa.probability(model, both, **options), truth.mean(lambda s: {s[0], s[1]} <= {1, "yes"}))
     check_number(fa.probability(model, {2: model.states[2][0]}, **options), truth.joint([2])[0])
 
 
@@ -126,6 +116,9 @@ def bounds(model, truth, options):
     assert lower <= truth.log_z <= upper
     lower, upper = fa.probability_bounds(model, {2: model.states[2][0]}, **options)
     assert lower - 1e-15 <= truth.joint([2])[0] <= upper + 1e-15
+
+
+def marginal_bounds(model, truth, options):
     for name, (lower, upper) in fa.marginal_bounds(model, **options).items():
         assert (lower - 1e-15 <= truth.joint([name])).all() and (truth.joint([name]) <= upper + 1e-15).all()
 
@@ -167,15 +160,45 @@ def counting(model, truth, options):
         assert fa.density_of_states(model, **options) == Counter((-logs).tolist())
 
 
-QUESTIONS = [marginals, log_partition, joint, moments, information, probability, bounds, most_probable, k_best]
-QUESTIONS += [marginal_map, samples, counting]
+MARGINALS, BEST = {marginals, log_partition}, {most_probable}
+OF_FACTORS, OF_LOG_Z = {joint, moments}, {probability}
+APPROXIMATE = MARGINALS | OF_FACTORS | OF_LOG_Z | {information}
+BUDGETED = APPROXIMATE | BEST | {bounds, marginal_bounds, marginal_map, samples}
+QUESTIONS = BUDGETED | {k_best, counting}
+# The questions that each method must answer. It must refuse the others, or answer them truly.
+DUTIES = {
+    "Exact": QUESTIONS,
+    "Truncated": BUDGETED,
+    "NoneType": BUDGETED,
+    "Enumeration": MARGINALS | OF_LOG_Z,
+    "EdgeDeletion": MARGINALS | OF_LOG_Z,
+    "LoopyBP": APPROXIMATE,
+    "GeneralizedBP": APPROXIMATE,
+    "ExpectationPropagation": APPROXIMATE,
+    "MeanField": APPROXIMATE | {bounds},
+    "StructuredMeanField": APPROXIMATE | {bounds},
+    "TreeReweighted": APPROXIMATE | {bounds},
+    "Preconditioner": MARGINALS | OF_LOG_Z | {bounds},
+    "Chernoff": {bounds},
+    "Gibbs": MARGINALS | OF_FACTORS | {samples},
+    "PopulationAnnealing": APPROXIMATE | {samples},
+    "TreeReweightedMaxProduct": BEST,
+    "LinearRelaxation": BEST,
+    "QuadraticRelaxation": BEST,
+}
+# What a method may say of a question that is not its duty, and of a kind of model that it is not for.
+REFUSALS = "does not give", "gives no log Z", "single variables only", "exact only"
+UNSUITED = {"EdgeDeletion": "no zeros", "Preconditioner": "at most two|no zeros", "QuadraticRelaxation": "at most two"}
 
 
 @pytest.mark.parametrize("method", [*exported_methods(), None], ids=repr)
 @settings(max_examples=settings().max_examples * 3 // 4)
 @given(awkward_models())
-def test_what_a_method_claims_is_true(method, model):
-    truth, options = Oracle(model), {"method": method} if method else {"seconds": 0.002}
-    for question in QUESTIONS:
-        with unless_refused():
+def test_a_method_does_its_duty_and_what_it_claims_is_true(method, model):
+    truth, options, name = Oracle(model), {"method": method} if method else {"seconds": 0.002}, type(method).__name__
+    for question in sorted(QUESTIONS, key=lambda one: one.__name__):
+        try:
             question(model, truth, options)
+        except (fa.InvalidInput, fa.TooExpensive) as error:
+            excuses = [*REFUSALS * (question not in DUTIES[name]), *UNSUITED.get(name, "").split("|")]
+            assert any(excuse and excuse in str(error) for excuse in excuses), (question.__name__, error)

@@ -102,3 +102,15 @@ def test_columns_are_read_from_a_mapping_and_from_polars():
         engine.infer_many(columns | {"b": ["x"]})
     frame = pytest.importorskip("polars").DataFrame({"a": [0, None, 1], "b": ["y", "x", None]})
     assert engine.infer_many(frame).log_z == pytest.approx(truth)
+
+
+def test_a_slip_in_a_call_gets_a_message_in_our_words():
+    model = fa.families.ising(2)
+    for call, cause in [
+        (lambda: model.log_weight(np.zeros(4)), "A state is a mapping"),
+        (lambda: fa.compile(model).infer(beta=np.array([1, 2])), "beta is one number"),
+        (lambda: fa.k_best(model, 2, over=[0]), "fa.k_best takes no over="),
+        (lambda: fa.marginals(model, evidense={}), "Did you mean 'evidence'"),
+    ]:
+        with pytest.raises(fa.InvalidInput, match=cause):
+            call()

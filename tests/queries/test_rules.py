@@ -10,41 +10,13 @@ import pytest
 from hypothesis import given, settings, strategies as st
 from lattices import ising, lattice
 from oracle import Oracle
-from ruled import diagnosis, exactly, permutations
+from ruled import dense, diagnosis, exactly, permutations
 from wide import permanent
 
 import factoralg as fa
 
 pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
 NEAR = {"rel": 1e-9, "abs": 1e-10}
-
-
-def weight(rule, on, states):
-    """`on` has 0 or 1 for each variable of the scope."""
-    match rule:
-        case fa.Parity():
-            return int(sum(on) % 2 == rule.odd)
-        case fa.Clause():
-            return int(any(states[name][bit] == label for (name, label), bit in zip(rule.literals.items(), on)))
-        case fa.Count():
-            return rule.weights[sum(on)]
-        case fa.Gate():
-            return int((sum(on[:-1]) >= rule.at_least) == on[-1])
-        case fa.NoisyOr():
-            off = (1 - rule.leak) * math.prod(1 - p * bit for p, bit in zip(rule.parents.values(), on))
-            return 1 - off if on[-1] else off
-    return int(rule.polynomial(dict(zip(rule.scope, on))) >= rule.threshold)
-
-
-def dense(model):
-    def table(part):
-        if isinstance(part, fa.Factor):
-            return part
-        rows = itertools.product((0, 1), repeat=len(part.scope))
-        values = np.array([weight(part, on, model.states) for on in rows], object)
-        return fa.Factor(part.scope, values.reshape([2] * len(part.scope)))
-
-    return fa.Model(map(table, model.factors), states=model.states, variables=model.variables).condition(model.evidence)
 
 
 def random_rule(rng, states, noisy=True):

@@ -124,3 +124,17 @@ def test_a_refusal_and_the_plan_agree():
     with pytest.raises(fa.TooExpensive) as caught:
         fa.infer(model)
     assert caught.value.peak_bytes == fa.plan(model).peak_bytes
+
+
+def test_many_states_and_wide_rules_keep_to_the_memory():
+    rng = np.random.default_rng(0)
+    rows = [{"a": k, "b": k % 2} for k in range(3000)] + [{"b": 1}]
+    star = fa.Model([fa.Factor(["hub", v], rng.random((800, 2))) for v in range(12)])
+    plain, counted = fa.Model(variables=range(20)), fa.Model([fa.Count(range(20), np.arange(1, 22))])
+    for work, most in [
+        (partial(fa.fit_tables, {"b": ["a"]}, rows, memory="50MB"), 50e6),
+        (partial(fa.mutual_information, star, "hub", memory="10MB"), 10e6),
+    ]:
+        work()  # what is imported or compiled does not count
+        assert peak_unless_refused(work) < most
+    assert peak_unless_refused(partial(fa.kl_divergence, plain, counted, memory="2MB")) < 2e6

@@ -262,7 +262,9 @@ class AtLeast(Rule):
 
     def _accumulator(self, positions: Sequence[int], on: Sequence[int]) -> Accumulator:
         polynomial, scale = self.polynomial, denominator(self)
-        refusal = InvalidInput("As evidence, AtLeast needs small whole weights, or small fractions.")
+        refusal = InvalidInput(
+            "AtLeast needs small whole weights, or small fractions. Only fa.probability_bounds takes any weights."
+        )
         if scale is None or polynomial.degree > MAX_TABLE_VARIABLES:
             raise refusal
         numbers = dict(zip(self.scope, positions))

@@ -8,8 +8,10 @@ import numpy as np
 
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.network.core import Core
+from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import reduce_runs, starts_of
-from factoralg.runtime.jit import Array
+from factoralg.network.shape import Network, Shape
+from factoralg.runtime.jit import Array, kernel
 from factoralg.runtime.limits import Limits
 
 # An even number, which leaves the order as it was. Many more would undo what the directed sweeps have carried far.
@@ -44,6 +46,14 @@ class Dual:
             self.graph.sweep(tropical=tropical)
             self.graph.order = self.graph.order[::-1].copy()
 
+    def evened(self, *, tropical: bool) -> Array:
+        """The moves after `even_out`. The dual itself is left as it was."""
+        links = self.graph.links
+        kept = links.replies.copy()
+        self.even_out(tropical=tropical)
+        moves, links.replies[:] = links.replies.copy(), kept
+        return moves
+
 
 def agreed_moves(core: Core, order: Array, iterations: int, tolerance: float, limits: Limits) -> Array:
     """Moves after which each table, taken alone, has about the same marginals as its neighbours."""
@@ -59,8 +69,52 @@ def agreed_moves(core: Core, order: Array, iterations: int, tolerance: float, li
 def shifted(core: Core, moves: Array) -> Array:
     """The same log weights, with an amount for each coupling, variable and state moved from variable to coupling."""
     shape, logs = core.couplings.shape, core.logs.copy()
-    slots, entries, states = shape.incidence
-    cards = shape.cards[shape.members]
-    logs[core.unary_count : -1] += np.bincount(entries, moves[starts_of(cards)[slots] + states], shape.offsets[-1])
+    _add_moves.sized(2 * core.links)(_layout(shape), moves, logs[core.unary_count : -1])
     logs[: core.unary_count] -= np.bincount(shape.slot_states, moves, core.unary_count)
     return logs
+
+
+def dual_bound(core: Core, moves: Array, logs: Array | None = None) -> float:
+    """No state beats the sum of each table's best entry, whatever was moved. `logs` are the shifted ones."""
+    logs = shifted(core, moves) if logs is None else logs
+    beyond = rounding_margin(Network(core.shape, logs)) + 1e-15 * np.abs(moves).sum() - 4 * rounding_margin(core)
+    return float(reduce_runs(np.maximum, logs, core.shape.offsets).sum() + max(beyond, 0))
+
+
+def state_bounds(core: Core, moves: Array, logs: Array) -> tuple[float, Array]:
+    """The bound, and one for each state: holding a variable takes what each of its tables then lacks of its best."""
+    shape, bound = core.shape, dual_bound(core, moves, logs)
+    bests = np.full(len(shape.slot_states), -np.inf)
+    _best_by_state.sized(2 * core.links)(_layout(shape), logs, bests)
+    tops = reduce_runs(np.maximum, logs, shape.offsets)[shape.slot_factors].repeat(shape.cards[shape.members])
+    return bound, bound - np.bincount(shape.slot_states, tops - bests, core.unary_count)
+
+
+def _layout(shape: Shape) -> tuple[Array, ...]:
+    """For each slot: its table's entries, its stride, and where its states begin among those of all slots."""
+    firsts = shape.offsets[shape.slot_factors]
+    return firsts, firsts + shape.sizes[shape.slot_factors], shape.strides, starts_of(shape.cards[shape.members])
+
+
+@kernel
+def _add_moves(layout: tuple, moves: Array, logs: Array) -> None:
+    firsts, ends, strides, state_starts = layout
+    for slot in range(len(firsts)):
+        entry = firsts[slot]
+        while entry < ends[slot]:
+            for state in range(state_starts[slot], state_starts[slot + 1]):
+                for at in range(entry, entry + strides[slot]):
+                    logs[at] += moves[state]
+                entry += strides[slot]
+
+
+@kernel
+def _best_by_state(layout: tuple, logs: Array, bests: Array) -> None:
+    firsts, ends, strides, state_starts = layout
+    for slot in range(len(firsts)):
+        entry = firsts[slot]
+        while entry < ends[slot]:
+            for state in range(state_starts[slot], state_starts[slot + 1]):
+                for at in range(entry, entry + strides[slot]):
+                    bests[state] = max(bests[state], logs[at])
+                entry += strides[slot]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import math
-import re
 from collections.abc import Callable, Sequence
 from contextlib import suppress
 from pathlib import Path
@@ -13,7 +12,7 @@ import numpy as np
 from factoralg.algebra.bayesian import cycle_in
 from factoralg.algebra.model import Model, table_model
 from factoralg.errors import InvalidInput, unknown, warn
-from factoralg.formats.tokens import MAX_ENTRIES, as_number, error_at, number_fault
+from factoralg.formats.tokens import MAX_ENTRIES, as_number, error_at, is_suspect, number_fault
 from factoralg.network.runs import owners_of, reduce_runs, spread, starts_of
 from factoralg.network.shape import Shape
 from factoralg.runtime.jit import Array
@@ -24,7 +23,6 @@ _ROUNDING, _MOST_ROUNDING = 0.005, 0.05
 # A row that is this near to 1 is kept as it was written.
 _FLOAT_NOISE = 1e-14
 _MAX_PARENTS = 59
-_TINY = re.compile(r"[eE]-[0-9]{3}|0{300}")
 
 
 class Nodes:
@@ -85,9 +83,8 @@ class Nodes:
         """The numbers that these words stand for, end to end. Each list of words comes with its place."""
         words = [word for own, _ in pieces for word in own]
         with suppress(ValueError):
-            values, whole = np.array(words, float), " ".join(words)
-            suspect = "_" in whole or (("-" in whole or "0" * 300 in whole) and _TINY.search(whole))
-            if values.min(initial=0) >= 0 and values.max(initial=0) < math.inf and not suspect:
+            values = np.array(words, float)
+            if values.min(initial=0) >= 0 and values.max(initial=0) < math.inf and not is_suspect(" ".join(words)):
                 return values
         for own, place in pieces:
             for word in own:

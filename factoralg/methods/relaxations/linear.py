@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.engines.local.search import decoded, repaired
+from factoralg.engines.messages.dual import dual_bound
 from factoralg.errors import FactorAlgError
 from factoralg.methods.answers import working_core
-from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.network.runs import owners_of, reduce_runs, spread, starts_of
 from factoralg.problem import Problem
 from factoralg.results import MostProbable

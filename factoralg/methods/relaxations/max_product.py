@@ -5,13 +5,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.engines.local.search import decoded, repaired
-from factoralg.engines.messages.dual import Dual, shifted
+from factoralg.engines.messages.dual import Dual, dual_bound, shifted, state_bounds
 from factoralg.errors import require_count, require_range
 from factoralg.methods.answers import working_core
 from factoralg.network.core import Core
 from factoralg.network.rounding import rounding_margin
-from factoralg.network.runs import reduce_runs, spread, starts_of
-from factoralg.network.shape import Network
 from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.jit import Array
@@ -47,41 +45,14 @@ class TreeReweightedMaxProduct:
     def solve(self, core: Core, limits: Limits) -> tuple[Array, float, Array]:
         """A state, the bound, and for each variable's state a bound on all that have it."""
         dual = Dual(core, np.arange(len(core.variables)), limits)
-        graph = dual.graph
+        moves = dual.graph.links.replies
         states, bound = list[Array](), np.inf
         for done in range(1, self.max_iterations + 1):
             limits.report("Passing messages", done / self.max_iterations)
             dual.iterate(tropical=True)
             if done % 10 == 0 or done == self.max_iterations:
-                previous, bound = bound, min(bound, dual_bound(core, graph.links.replies))
-                states = [max([*states, decoded(core, _balanced(core, dual))], key=core.log_weight)]
+                previous, bound = bound, min(bound, dual_bound(core, moves))
+                states = [max([*states, decoded(core, shifted(core, dual.evened(tropical=True)))], key=core.log_weight)]
                 if previous - bound < self.tolerance or bound - core.log_weight(states[0]) <= rounding_margin(core):
                     break
-        return states[0], bound, _state_bounds(core, graph.links.replies)
-
-
-def _balanced(core: Core, dual: Dual) -> Array:
-    """The reparametrised tables, evened out. The dual itself is left as it was."""
-    links = dual.graph.links
-    kept = links.replies.copy()
-    dual.even_out(tropical=True)
-    tables = shifted(core, links.replies)
-    links.replies[:] = kept
-    return tables
-
-
-def _state_bounds(core: Core, moves: Array) -> Array:
-    """Holding a variable at a state takes from the bound what each of its tables then lacks of its best."""
-    shape, logs = core.shape, shifted(core, moves)
-    slots, entries, states = shape.incidence
-    losses = np.full(len(shape.slot_states), np.inf)
-    gaps = spread(reduce_runs(np.maximum, logs, shape.offsets), shape.offsets) - logs
-    np.minimum.at(losses, starts_of(shape.cards[shape.members])[slots] + states, gaps[entries])
-    return dual_bound(core, moves) - np.bincount(shape.slot_states, losses, core.unary_count)
-
-
-def dual_bound(core: Core, moves: Array) -> float:
-    """No state beats the sum of each table's best entry, whatever was moved between the tables."""
-    logs = shifted(core, moves)
-    beyond = rounding_margin(Network(core.shape, logs)) + 1e-15 * np.abs(moves).sum() - 4 * rounding_margin(core)
-    return float(reduce_runs(np.maximum, logs, core.shape.offsets).sum() + max(beyond, 0))
+        return states[0], bound, state_bounds(core, moves, shifted(core, moves))[1]

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.engines.local.search import repaired, spans
+from factoralg.engines.messages.dual import dual_bound
 from factoralg.errors import InvalidInput, require_count
 from factoralg.methods.answers import working_core
-from factoralg.methods.relaxations.max_product import dual_bound
 from factoralg.methods.variational.mean_field import independent_sets, starting_marginals
 from factoralg.network.core import Core
 from factoralg.network.runs import reduce_runs, softmax, spread

@@ -14,7 +14,7 @@ from factoralg.engines.local.sweeps import Sites, blanket_tables, sweep_factors,
 from factoralg.engines.population.rules import RuleMover
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, warn
 from factoralg.methods.sampling.mixing import mixing
-from factoralg.methods.truncated.state_search import possible_states
+from factoralg.methods.variational.possible_states import possible_states
 from factoralg.network.core import Core
 from factoralg.network.runs import normalized, ranges, starts_of
 from factoralg.planning.elimination import Graph

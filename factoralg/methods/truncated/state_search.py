@@ -18,14 +18,14 @@ from factoralg.engines.population.rules import RuleMover
 from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
-from factoralg.engines.truncation.tape import GREEDY_FIRST, INDEPENDENT
+from factoralg.engines.truncation.tape import GREEDY_FIRST
 from factoralg.engines.truncation.walks import Beam
 from factoralg.engines.truncation.weighing import log_weights
-from factoralg.errors import ImpossibleEvidence, TooExpensive
+from factoralg.errors import TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.methods.truncated.recentring import Recentring
 from factoralg.methods.truncated.stages import Allowance
-from factoralg.methods.truncated.tuning import TUNING, BeamSize, Tuning
+from factoralg.methods.truncated.tuning import BeamSize, Tuning
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
@@ -202,20 +202,3 @@ def past_helpers(core: Core, limits: Limits) -> Iterator[Array]:
     mover, rng = RuleMover(core, limits), np.random.default_rng(0)
     for turn in count():
         yield mover.cooled(_LEAST_COOLING * (1 + turn), rng, limits)
-
-
-def possible_states(core: Core, limits: Limits) -> Array:
-    """Rows of widely spread states of positive weight. There are none if the search fails."""
-    support, rng = scaled(core.logs, 0.0), np.random.default_rng(0)
-    for tau in (6, 12):
-        run = Recentring(core, Truncation.of(core.shape, tau, limits), TUNING)
-        means, found = run.start(), []
-        for logs in (core.logs, core.logs, support):
-            if run.truncation.record(logs, means, run.form) == -math.inf:
-                raise ImpossibleEvidence
-            states = run.truncation.draw(run.truncation.batch_size, rng, INDEPENDENT)[0]
-            found.append(states[:, log_weights(core, states) > -np.inf].T)
-        if len(rows := np.concatenate(found)):
-            return rows.astype(np.int64)
-    state = repaired(core, annealed(core, states[:, 0], 1000, rng, limits, 3.0), limits)[None]
-    return state[core.log_weight(state) > -np.inf]

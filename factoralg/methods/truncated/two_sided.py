@@ -8,8 +8,9 @@ import numpy as np
 from factoralg.engines.truncation.projections import LOWER, UPPER
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.state_search import StateSearch, possible_states
+from factoralg.methods.truncated.state_search import StateSearch
 from factoralg.methods.variational.mean_field import StructuredMeanField
+from factoralg.methods.variational.possible_states import possible_states
 from factoralg.methods.variational.tree_reweighted import TreeReweighted
 from factoralg.network.core import clamped
 from factoralg.network.rounding import rounding_margin

@@ -10,7 +10,7 @@ import numpy as np
 from factoralg.engines.contraction.runner import solver
 from factoralg.errors import InvalidInput, require_count, require_range
 from factoralg.methods.answers import unjudged
-from factoralg.methods.truncated.state_search import possible_states
+from factoralg.methods.variational.possible_states import possible_states
 from factoralg.network.core import Core, clamped
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import entropy_of, expected, ranges, reduce_runs, run_argmax, softmax, starts_of

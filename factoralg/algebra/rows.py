@@ -14,8 +14,8 @@ from typing import Any
 
 import numpy as np
 
-from factoralg.algebra.data.labels import is_labelled, with_rows
 from factoralg.algebra.evidence import state_weights
+from factoralg.algebra.labels import is_labelled, with_rows
 from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.names import name_of
 from factoralg.algebra.scalars import exact_logs

@@ -1,1 +1,0 @@
-"""Rows of data, and the labels that pandas objects carry."""
