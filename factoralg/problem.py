@@ -139,9 +139,8 @@ class Problem:
     def keeping(self, parts: Array, dropped: Array) -> Problem:
         """With only the marked parts, which do not depend on the marked variables. Those must be unobserved."""
         count, shape = self.network.shape.count, self.network.shape
-        network = self.network.select(np.flatnonzero(parts[:count]))
         return self.changed(
-            network=Network(replace(network.shape, ranks=shape.ranks), network.logs),
+            network=self.network.select(np.flatnonzero(parts[:count])),
             state_logs=self.state_logs + clamped(shape, np.zeros(len(dropped), np.int64), dropped),
             rules=list(compress(self.rules, parts[count:])),
             chains=None,

@@ -130,7 +130,8 @@ class Shape:
 
     def select(self, factors: Array) -> Shape:
         arities = self.arities[factors]
-        return Shape(self.cards, starts_of(arities), self.members[ranges(self.starts[factors], arities)])
+        members = self.members[ranges(self.starts[factors], arities)]
+        return Shape(self.cards, starts_of(arities), members, ranks=self.ranks)
 
     def keeping(self, slots: Array) -> Shape:
         """The same factors over only the marked slots."""
@@ -187,10 +188,17 @@ class Network:
         return found
 
     def extended(self, other: Network) -> Network:
-        return Network(self.shape.extended(other.shape), np.append(self.logs, other.logs))
+        made = Network(self.shape.extended(other.shape), np.append(self.logs, other.logs))
+        if "conditionals" in self.__dict__:  # which take longer to find again than a small question does
+            made.__dict__["conditionals"] = np.append(self.conditionals, other.conditionals)
+        return made
 
     def select(self, factors: Array) -> Network:
-        return Network(self.shape.select(factors), self.logs[self.shape.entries_of(factors)])
+        shape = self.shape
+        made = Network(shape.select(factors), self.logs[shape.entries_of(factors)])
+        if "conditionals" in self.__dict__:
+            made.__dict__["conditionals"] = self.conditionals[ranges(shape.starts[factors], shape.arities[factors])]
+        return made
 
     def log_weight(self, state: Array) -> Array:
         """The log weight of a state, or of each row of states."""

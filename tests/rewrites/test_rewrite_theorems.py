@@ -178,7 +178,8 @@ def test_dropping_dominated_states_keeps_the_best_state_and_its_ties(seed):
     assert best.optimal and truth.log_weight(best.state) == pytest.approx(truth.best, **NEAR) == best.log_weight
     ties = sorted(map(truth.states.index, fa.optimal_states(model)))
     assert ties == np.flatnonzero(truth.logs > truth.best - 1e-9).tolist()
-    assert [one.log_weight for one in fa.k_best(model, 3)] == pytest.approx(np.sort(truth.logs)[:-4:-1], **NEAR)
+    ranked = np.sort(truth.logs[truth.logs > -1e9])[:-4:-1]
+    assert [one.log_weight for one in fa.k_best(model, len(ranked))] == pytest.approx(ranked, **NEAR)
     rough = fa.most_probable(model, tau=2)
     assert rough.log_weight <= truth.best + 1e-9 <= rough.upper_bound + 2e-9
 

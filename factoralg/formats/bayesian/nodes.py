@@ -77,7 +77,7 @@ class Nodes:
 
     def end_table(self, table: Array, row_places: Array | int) -> None:
         self._tables.append(table.ravel())
-        self._row_places.append(np.broadcast_to(row_places, table.shape[:-1]).ravel())
+        self._row_places.append(np.full(table.shape[:-1], row_places).ravel())
 
     def probabilities(self, pieces: Sequence[tuple[Sequence[str], int]]) -> Array:
         """The numbers that these words stand for, end to end. Each list of words comes with its place."""
