@@ -32,7 +32,6 @@ from .formats.libraries import (
 )
 from .learning.fitting import Fit as Fit, fit as fit
 from .learning.tables import TablesFit as TablesFit, fit_tables as fit_tables
-from .methods.chernoff import Chernoff as Chernoff
 from .methods.edge_deletion.method import EdgeDeletion as EdgeDeletion
 from .methods.exact.enumeration import Enumeration as Enumeration
 from .methods.exact.junction_tree import Exact as Exact
@@ -41,7 +40,6 @@ from .methods.relaxations.max_product import TreeReweightedMaxProduct as TreeRew
 from .methods.relaxations.quadratic import QuadraticRelaxation as QuadraticRelaxation
 from .methods.sampling.gibbs import Gibbs as Gibbs
 from .methods.sampling.population_annealing import PopulationAnnealing as PopulationAnnealing
-from .methods.truncated.method import Truncated as Truncated
 from .methods.variational.belief_propagation import LoopyBP as LoopyBP
 from .methods.variational.expectation_propagation import ExpectationPropagation as ExpectationPropagation
 from .methods.variational.generalized_bp import GeneralizedBP as GeneralizedBP
@@ -91,5 +89,7 @@ from .results import (
     MostProbable as MostProbable,
     Samples as Samples,
 )
+from .stages.chernoff import Chernoff as Chernoff
+from .stages.truncated import Truncated as Truncated
 
 __version__: str

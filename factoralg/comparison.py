@@ -17,16 +17,16 @@ from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered
 from factoralg.errors import ConvergenceWarning, FactorAlgError, InvalidInput, TooExpensive
 from factoralg.formats.files import FilePath, write_lines
-from factoralg.methods.choice import resolve
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.sampling.gibbs import Gibbs
-from factoralg.methods.truncated.method import Truncated
 from factoralg.network.runs import reduce_runs, starts_of
 from factoralg.queries.question import Question
 from factoralg.results import EXACT, Inference
 from factoralg.runtime.jit import kernels_loaded
 from factoralg.runtime.limits import Memory
 from factoralg.runtime.threads import load
+from factoralg.stages.choice import resolve
+from factoralg.stages.truncated import Truncated
 from factoralg.text import as_columns, as_html, brief, csv_cell
 
 

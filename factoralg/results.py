@@ -176,12 +176,22 @@ class FactorMarginals(Sequence[Array]):
         return f"<marginals of {len(self):,} factors>"
 
 
+@dataclass(frozen=True)
+class StageRun:
+    """One of a result's `stages`: how long it took, and the error of a marginal that it reached by itself."""
+
+    name: str
+    seconds: float
+    error: float
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Inference:
     """Marginals and log Z from one run.
 
     `kind` describes `log_z`: "exact", "estimate", "lower bound" or "upper bound". `error` estimates the largest error
-    of a marginal, and `log_z_error` that of log Z; both are 0 if exact. What a method does not give is None.
+    of a marginal, and `log_z_error` that of log Z; both are 0 if exact. What a method does not give is None. `stages`
+    says what ran.
 
     Examples:
         >>> import factoralg as fa
@@ -201,6 +211,7 @@ class Inference:
     error: float | None = None
     iterations: int = 1
     log_z_error: float | None = None
+    stages: tuple[StageRun, ...] = ()
 
     @classmethod
     def of(
@@ -388,6 +399,11 @@ class MostProbable:
                 (log_weight - evidence[evidence > -np.inf].sum()) / float(source.scale) if source.scale else math.nan
             )
         return MostProbable(labels, log_weight, float(energy) + 0.0, upper_bound, optimal, indices)
+
+    @property
+    def gap(self) -> float:
+        """How much higher a log weight may be."""
+        return 0.0 if self.optimal else self.upper_bound - self.log_weight
 
     def joined(self, other: MostProbable) -> MostProbable:
         """The better of two answers to one question, with the lower of their bounds."""

@@ -70,14 +70,15 @@ def test_no_files_or_folders_import_each_other_in_a_circle():
 
 
 def test_layers_keep_their_private_names():
+    """A named tuple's `_replace` and `_fields` are public."""
     crossing, texts = [], collections.defaultdict(str)
     for path in ROOT.glob("factoralg/**/*.py"):
         texts[layer_of(path)] += path.read_text()
     for path in ROOT.glob("factoralg/**/*.py"):
-        for name in re.findall(r"(?<!self)(?<!cls)\.(_[a-z]\w*)", path.read_text()):
+        for name in re.findall(r"(?<!self)(?<!cls)\.(?!_replace|_fields)(_[a-z]\w*)", path.read_text()):
             if not re.search(rf"(self\.|def |    ){name}\b", texts[layer_of(path)]):
                 crossing.append((path.name, name))
-    assert len(crossing) <= 19, crossing
+    assert len(crossing) <= 14, crossing
 
 
 def test_importing_and_a_small_job_load_nothing_heavy():

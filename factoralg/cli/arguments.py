@@ -22,7 +22,11 @@ from factoralg.runtime.threads import load
 def exported_methods() -> list[str]:
     """Read from the list of public names, because importing every method would slow the command's start."""
     stub = ast.parse(Path(fa.__file__).with_suffix(".pyi").read_text(encoding="utf-8")).body
-    lines = (line for line in stub if isinstance(line, ast.ImportFrom) and (line.module or "").startswith("methods."))
+    lines = (
+        line
+        for line in stub
+        if isinstance(line, ast.ImportFrom) and (line.module or "").startswith(("methods.", "stages."))
+    )
     return [name.name for line in lines for name in line.names]
 
 
@@ -36,6 +40,7 @@ Given = Annotated[list[str] | None, Option("--given", help="Evidence as VARIABLE
 Maximize = Annotated[bool, Option("--maximize", help="Read a .qubo file as a value to maximise.")]
 Tau = Annotated[int | None, Option("--tau", help="Keep tables within 2^TAU entries; approximate if need be.")]
 Taus = Annotated[str | None, Option("--tau", help="A width, a range such as 4:20 or 4:20:2, or a list such as 8,12.")]
+Error = Annotated[float | None, Option("--error", help="Stop once the answer's error is this small.")]
 Seconds = Annotated[float | None, Option("--seconds", help="Give the best answer found in this time.")]
 Method = Annotated[str | None, Option("--method", help=f"One of: {', '.join(METHODS)}.")]
 Ranking = Annotated[str | None, Option("--ranking", help="For edge-deletion: potential, kl, kl-thesis or fill-in.")]
@@ -131,6 +136,7 @@ def named_method(name: str, tau: int | None, ranking: str | None = None, seed: i
 
 @contextmanager
 def chosen_options(
+    error: float | None,
     tau: int | None,
     seconds: float | None,
     method: str | None,
@@ -143,19 +149,21 @@ def chosen_options(
     seed: int | None = None,
 ) -> Iterator[dict[str, Any]]:
     """The keyword arguments for a question. A cluster stays connected while the block runs."""
-    if seconds is not None and (tau is not None or method is not None):
-        raise InvalidInput("--seconds excludes --tau and --method: pass only one.")
+    if (seconds is not None or error is not None) and (tau is not None or method is not None):
+        raise InvalidInput(f"--{'error' if seconds is None else 'seconds'} excludes --tau and --method: pass only one.")
     if ranking is not None and (method is None or method_class(method) is not fa.EdgeDeletion):
         raise InvalidInput("--ranking needs --method edge-deletion.")
     options: dict[str, Any] = {"memory": memory, "threads": threads}
     if scheduler is None and device is None and not no_time_limit:
         yield options | (
-            {"method": named_method(method, tau, ranking, seed)} if method else {"tau": tau, "seconds": seconds}
+            {"method": named_method(method, tau, ranking, seed)}
+            if method
+            else {"error": error, "tau": tau, "seconds": seconds}
         )
         return
-    if tau is not None or seconds is not None or method_class(method or "exact") is not fa.Exact:
+    if (error, tau, seconds) != (None, None, None) or method_class(method or "exact") is not fa.Exact:
         raise InvalidInput(
-            "--scheduler, --device and --no-time-limit are for exact inference, without --tau or --seconds."
+            "--scheduler, --device and --no-time-limit are for exact inference, without --error, --tau or --seconds."
         )
     if scheduler is not None and device is not None:
         raise InvalidInput("--scheduler and --device exclude one another.")

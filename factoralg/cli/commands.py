@@ -12,7 +12,7 @@ from factoralg.cli import arguments as arg
 from factoralg.cli.terminal import by_name, note, print_csv, print_json, watched
 from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
-from factoralg.planning.plan import format_count, format_seconds
+from factoralg.planning.plan import format_seconds
 from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.runtime.threads import load
 from factoralg.text import as_columns, as_text
@@ -65,6 +65,7 @@ def infer(
     file: arg.File,
     evidence: arg.EvidenceFile = None,
     given: arg.Given = None,
+    error: arg.Error = None,
     tau: arg.Tau = None,
     seconds: arg.Seconds = None,
     method: arg.Method = None,
@@ -108,12 +109,28 @@ def infer(
             )
 
     with arg.chosen_options(
-        tau, seconds, method, memory, threads, scheduler, no_time_limit, device, ranking, seed
+        error, tau, seconds, method, memory, threads, scheduler, no_time_limit, device, ranking, seed
     ) as options:
-        if output == "pr" and (tau, seconds, method) == (None, None, None):  # one pass up is enough
+        if output == "pr" and (error, tau, seconds, method) == (None,) * 4:  # one pass up is enough
             watched(lambda: fa.log_partition(model, **options), lambda log_z: print(uai.partition_text(log_z)))  # type: ignore[arg-type]
         else:
             watched(lambda: fa.infer(model, **options), show)
+
+
+def _betters(widths: list[Any], plans: list[Any], memory: int) -> list[int | str | None]:
+    """For each approximate plan: "exact", or a larger τ, if that usually takes less time and fits."""
+    betters: list[int | str | None] = []
+    for width, plan in zip(widths, plans):
+        rivals = [
+            (rival.exact, -rival.seconds, other or 0)
+            for other, rival in zip(widths, plans)
+            if (rival.exact or (other or 0) > (width or 0))
+            and rival.seconds < plan.seconds
+            and rival.peak_bytes <= memory
+        ]
+        is_exact, _, best = max(rivals, default=(False, 0, None))
+        betters.append(None if plan.exact else "exact" if is_exact else best)
+    return betters
 
 
 @app.command()
@@ -129,7 +146,7 @@ def cost(
     input_format: arg.InputFormat = None,
     memory: arg.Memory = None,
 ) -> None:
-    """Width, flops, peak memory, time and the costliest steps, without running anything."""
+    """Width, time, peak memory, the stages and the costliest steps, without running anything."""
     require_choice("question", question, _QUESTIONS)
     widths: list[Any] = [*arg.widths(tau), None] if tau else [None]
     unlimited = arg.named_method(method, None) if method and not tau else None
@@ -148,29 +165,31 @@ def cost(
         return found
 
     def show(found: list[Any]) -> None:
-        keys = "width", "flops", "peak_bytes", "seconds", "exact"
-        exact = found[-1] if found[-1].exact and found[-1].peak_bytes <= Limits.of(memory).memory else None
-        dearer = [w for w, plan in zip(widths, found) if exact and not plan.exact and plan.seconds > exact.seconds]
+        keys = "width", "flops", "peak_bytes", "seconds", "most_seconds", "likely_stage", "exact"
+        betters = _betters(widths, found, Limits.of(memory).memory)
+        dearer = [width for width, better in zip(widths, betters) if better == "exact"]
         if json:
             listed = [
-                {"tau": w, **{key: getattr(plan, key) for key in keys}, "rewrites": list(map(asdict, plan.rewrites))}
-                for w, plan in zip(widths, found)
+                {"tau": width, **{key: getattr(plan, key) for key in keys}, "beaten_by": better}
+                | {key: list(map(asdict, getattr(plan, key))) for key in ("rewrites", "stages")}
+                for width, plan, better in zip(widths, found, betters)
             ]
             print_json(plans=listed, exact_is_cheaper=bool(dearer))
             return
         if tau:
             rows = [
                 [
-                    str(w or "none"),
-                    str(p.width),
-                    format_count(p.flops),
-                    format_bytes(p.peak_bytes),
-                    format_seconds(p.seconds),
-                    "exact" if p.exact else "approximate",
+                    str(width or "none"),
+                    str(plan.width),
+                    *map(format_seconds, (plan.seconds, plan.most_seconds)),
+                    format_bytes(plan.peak_bytes),
+                    plan.likely_stage,
+                    str(better or ""),
                 ]
-                for w, p in zip(widths, found)
+                for width, plan, better in zip(widths, found, betters)
             ]
-            print(as_columns([["tau", "width", "flops", "peak memory", "time", "answer"], *rows]), end="\n\n")
+            heading = ["tau", "width", "usual time", "most time", "peak memory", "answered by", "beaten by"]
+            print(as_columns([heading, *rows]), end="\n\n")
         if dearer:
             print(f"Exact inference is cheaper than tau={', '.join(map(str, dearer))}: leave --tau out.", end="\n\n")
         print(found[-1])
@@ -187,6 +206,7 @@ def bounds(
         list[str] | None, Option("--event", help="Also bound the probability of VARIABLE=STATE, repeated.")
     ] = None,
     marginals: Annotated[bool, Option("--marginals", help="Also bound every marginal.")] = False,
+    error: arg.Error = None,
     tau: arg.Tau = None,
     seconds: arg.Seconds = None,
     method: arg.Method = None,
@@ -226,7 +246,7 @@ def bounds(
         )
 
     seconds = seconds and seconds / (1 + bool(event) + marginals)
-    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
+    with arg.chosen_options(error, tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
         watched(work, show, partial=not event and not marginals)
 
 
@@ -240,6 +260,7 @@ def most_probable(
         list[str] | None, Option("--over", help="Maximise over this variable, repeated; sum the rest.")
     ] = None,
     query: Annotated[Path | None, Option("--query", help="A UAI query file: the variables to maximise over.")] = None,
+    error: arg.Error = None,
     tau: arg.Tau = None,
     seconds: arg.Seconds = None,
     method: arg.Method = None,
@@ -291,7 +312,7 @@ def most_probable(
             rows = [[str(name), *(str(one.state[name]) for one in states)] for name in states[0].state]
             print(as_columns([*facts, [""], ["variable", "state"], *rows]))
 
-    with arg.chosen_options(tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
+    with arg.chosen_options(error, tau, seconds, method, memory, threads, scheduler, no_time_limit, device) as options:
         watched(work, show)
 
 
@@ -302,6 +323,7 @@ def sample(
     seed: arg.Seed = None,
     evidence: arg.EvidenceFile = None,
     given: arg.Given = None,
+    error: arg.Error = None,
     tau: arg.Tau = None,
     seconds: arg.Seconds = None,
     json: arg.Json = False,
@@ -328,7 +350,7 @@ def sample(
             weighted = ([*row, weight] for row, weight in zip(rows, draws.log_weights.tolist()))
             print_csv([[*model.variables, "log_weight"], *weighted])
 
-    with arg.chosen_options(tau, seconds, None, memory, threads, scheduler, no_time_limit, device) as options:
+    with arg.chosen_options(error, tau, seconds, None, memory, threads, scheduler, no_time_limit, device) as options:
         watched(lambda: fa.sample(model, count, rng=seed, **options), show)
 
 

@@ -12,9 +12,7 @@ from factoralg.algebra.rows import MISSING
 from factoralg.learning.cases import Cases
 from factoralg.learning.data import Data
 from factoralg.learning.design import Design
-from factoralg.methods.choice import plainly_exact
 from factoralg.methods.protocol import pinned
-from factoralg.methods.truncated.nearby import Nearby
 from factoralg.network.core import clamped
 from factoralg.network.runs import expected, ranges, reduce_runs
 from factoralg.network.shape import Shape
@@ -25,6 +23,8 @@ from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import load
+from factoralg.stages.choice import plainly_exact
+from factoralg.stages.nearby import Nearby
 
 # Gaps that touch each other are summed out by listing their joint states, up to this many bits of them.
 _LISTED_BITS = 9

@@ -83,8 +83,13 @@ class Pins(Protocol):
 
 @runtime_checkable
 class Improves(Protocol):
-    def improved(self, problem: Problem, limits: Limits, ask: Callable[[Method, Limits], Any]) -> Any:
-        """For a method that tries others in turn: the best that their answers, which have an `error`, support."""
+    def improved(
+        self, problem: Problem, limits: Limits, ask: Callable[[Method, Limits], Any], measure: Callable[[Any], float]
+    ) -> Any:
+        """For a method that tries others in turn: the best that their answers, which have an `error`, support.
+
+        `measure` gives the error that the user will see.
+        """
 
 
 ANSWERS: dict[type, str] = {

@@ -102,7 +102,7 @@ def refusal(strategy: Strategy, memory: int, max_seconds: float | None) -> TooEx
     tau, instead = None, f"An approximation needs about {format_bytes(reserved)} at the least tau."
     if reserved < memory:
         tau = max(1, min(width - 1, affordable_tau(strategy.shape, memory - reserved, max_seconds or MAX_SECONDS)))
-        instead = f"Pass tau={tau} or less for an approximation."
+        instead = f"Pass error=1e-3, or the accuracy that you need, for an approximation; or tau={tau} or less."
     needs, limits, advice = format_bytes(peak), f"the limit is {format_bytes(memory)}", ""
     if max_seconds is not None and width <= HOPELESS_WIDTH:
         limits = f"it does not fit in {format_bytes(memory)} and {format_seconds(max_seconds)}, even in slices"

@@ -27,6 +27,7 @@ class TrainPlan(Plan):
     """Each step multiplies some inputs into the train and fits its rank. Sizes and flops are those at full rank."""
 
     exact = False
+    likely_stage = "low rank"
 
     def __init__(self, sweep: Sweep, rank: int, names: Sequence[Name], memory: int, tau: int) -> None:
         self.sweep, self.rank, self.names, self.tau = sweep, rank, names, tau

@@ -18,11 +18,13 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.tree import Tree
 from factoralg.runtime.limits import ENTRY_BYTES, FREE_BYTES, format_bytes
 from factoralg.runtime.threads import cached, load
-from factoralg.text import brief
+from factoralg.text import as_columns, brief, printable, shortened
 
 Scope = tuple[Name, ...]
 # Nanoseconds that a run takes for each entry of the model's own tables.
 ENTRY_COST = 15.0
+# A run seldom takes more than this multiple of its stages' predicted times, and so many seconds besides.
+_MOST_OVER, _MOST_EXTRA = 2.0, 0.05
 
 
 @brief
@@ -71,13 +73,23 @@ class Removal:
         return f"{self.name}: {self.removed}"
 
 
+@dataclass(frozen=True)
+class PlannedStage:
+    """One of a plan's `stages`, with its predicted time on one core and the most memory that it holds."""
+
+    name: str
+    seconds: float
+    peak_bytes: int
+
+
 class Plan:
     """What a run costs and does. Printing it gives the cost table.
 
     `width` is log2 of the largest clique's table, rounded up. `flops` counts the multiply-adds of one pass up.
     `peak_bytes` is for a pass up and down. `seconds` is a rough prediction for one core.
     A plan that is not `exact` approximates its model. `rewrites` says what was removed before planning. If they left
-    several runs, the figures are those of them all, and the steps are the main run's.
+    several runs, the figures are those of them all, and the steps are the main run's. `stages` are those that may
+    run, in order, of which `likely_stage` should give the answer. `most_seconds` is for a run that needs them all.
 
     Examples:
         >>> import factoralg as fa
@@ -95,12 +107,32 @@ class Plan:
     order: Scope
     steps: Sequence[Step]
     rewrites: tuple[Removal, ...] = ()
+    likely_stage = "exact"
+
+    @cached
+    def stages(self) -> tuple[PlannedStage, ...]:
+        return (PlannedStage(self.likely_stage, self.seconds, self.peak_bytes),)
+
+    @cached
+    def most_seconds(self) -> float:
+        return _MOST_OVER * sum(stage.seconds for stage in self.stages) + _MOST_EXTRA
+
+    def in_stages(self, stages: Sequence[PlannedStage], usual_seconds: float, likely_stage: str) -> Plan:
+        staged = copy.copy(self)
+        staged.stages = tuple(stages)
+        staged.seconds = usual_seconds
+        staged.likely_stage = likely_stage
+        staged.peak_bytes = max(stage.peak_bytes for stage in stages)
+        return staged
 
     def after(self, removal: Removal, others: Sequence[Plan]) -> Plan:
         """With a rewrite that came before, and the cost of the further runs that it left."""
         joined, plans = copy.copy(self), (self, *others)
         joined.rewrites = (removal, *self.rewrites)
         if others:
+            joined.stages = tuple(stage for plan in plans for stage in plan.stages)
+            joined.most_seconds = sum(plan.most_seconds for plan in plans)
+            joined.likely_stage = next((plan.likely_stage for plan in plans if not plan.exact), self.likely_stage)
             joined.width = max(plan.width for plan in plans)
             joined.flops = sum(plan.flops for plan in plans)
             joined.peak_bytes = max(plan.peak_bytes for plan in plans)
@@ -114,7 +146,7 @@ class Plan:
             ("flops", format_count(self.flops)),
             ("peak memory", format_bytes(self.peak_bytes)),
             ("steps", f"{len(self.steps):,}"),
-            ("time", f"about {format_seconds(self.seconds)} on one core"),
+            ("time", f"about {format_seconds(self.seconds)} on one core, at most {format_seconds(self.most_seconds)}"),
         ]
 
     def costliest(self, count: int = 5) -> list[Step]:
@@ -123,12 +155,18 @@ class Plan:
     def __str__(self) -> str:
         lines = ["Exact plan" if self.exact else "Approximate plan", *(f"  {k:<12} {v}" for k, v in self._rows())]
         lines += [f"  {'rewrite':<12} {removal}" for removal in self.rewrites]
+        if not self.exact and len(self.stages) > 1:
+            stages = [[one.name, format_seconds(one.seconds), format_bytes(one.peak_bytes)] for one in self.stages]
+            lines += [
+                f"  {'answered by':<12} {self.likely_stage}, most likely",
+                as_columns([["stage", "time", "memory"], *stages], "  "),
+            ]
         if self.steps:
-            lines.append(f"  {'costliest':<12} {'flops':<10} {'entries':<10} equation")
+            lines.append(f"  {'costliest':<12} {'flops':<10} {'entries':<10} over the variables")
         for step in self.costliest():
-            equation = step.equation if len(step.equation) <= 80 else f"{step.equation[:77]}..."
+            names = shortened(printable(", ".join(map(str, step.scope))), 80) or "none"
             counts = f"{format_count(step.flops):<10} {format_count(step.size):<10}"
-            lines.append(f"  {f'#{step.result}':<12} {counts} {equation}")
+            lines.append(f"  {f'#{step.result}':<12} {counts} {names}")
         return "\n".join(lines)
 
     def __repr__(self) -> str:

@@ -45,6 +45,8 @@ def listing_bytes(shape: Shape) -> int:
 class TruncatedPlan(Plan):
     """Before a run, `flops` and `peak_bytes` are allowances and `steps` is empty. `result.plan` is what ran."""
 
+    likely_stage = "edge deletion"
+
     def __init__(self, strategy: Strategy, tau: int, names: Sequence[Name], memory: int) -> None:
         self.strategy, self.names, self.tau, self.memory, self.exact = strategy, names, tau, memory, False
         shape, elimination = strategy.shape, strategy.elimination
@@ -64,11 +66,10 @@ class TruncatedPlan(Plan):
         self.peak_bytes = max(min(wanted + self.least_bytes, memory), self.least_bytes)
         self._tape: tuple[Array, Array, Array] | None = None
 
-    def allowing(self, others: Sequence[Plan], seconds: float) -> TruncatedPlan:
+    def allowing(self, others: Sequence[Plan]) -> TruncatedPlan:
         """With room for other plans, any of which may run in its place."""
         wider = copy.copy(self)
         wider.flops = max(plan.flops for plan in (self, *others))
-        wider.seconds = seconds
         return wider
 
     def recorded(self, steps: Array, tables: Array, scopes: Array, peak_bytes: int) -> TruncatedPlan:

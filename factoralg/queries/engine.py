@@ -16,7 +16,7 @@ from factoralg.algebra.rows import Rows
 from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, require_choice
-from factoralg.methods.protocol import Infers, Plans, reach_of, required
+from factoralg.methods.protocol import Plans, reach_of, required
 from factoralg.planning.plan import ContractionPlan, Plan
 from factoralg.problem import Problem
 from factoralg.queries.batches import exact_rows, rows_in_pieces
@@ -97,7 +97,7 @@ class Engine:
             tempered = problem.tempered(beta)
             return self._question.about(tempered.changed(rules=[*tempered.rules[:-1], problem.rules[-1]])).infer()
         if beta == 1 and (road := self._pruned(problem)):
-            return warned(road.answer(required(self._question.method, Infers).infer, self._limits))
+            return warned(road.answer(self._question.run, self._limits))
         if not self._has_whole or not self._whole.takes(beta):
             return self._question.about(problem.tempered(beta)).infer()
         return self._whole.infer(problem, beta)

@@ -14,7 +14,6 @@ from factoralg.algebra.rules.definitions import Rule
 from factoralg.algebra.scalars import Scalar
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.arithmetic import exact_z
-from factoralg.methods.protocol import Infers, required
 from factoralg.network.shape import Name, Shape
 from factoralg.problem import Problem
 from factoralg.queries.question import Options, Question, warned, with_options
@@ -27,7 +26,7 @@ from factoralg.runtime.threads import load
 
 @with_options
 def infer(model: Model, **options: Unpack[Options]) -> Inference:
-    """Marginals and log Z from one run. Without `tau=`, `seconds=` or `method=` it is exact, or raises TooExpensive.
+    """Marginals and log Z from one run. Without an option it is exact, or raises TooExpensive.
 
     Examples:
         >>> import factoralg as fa
@@ -50,7 +49,7 @@ def marginals(model: Model, **options: Unpack[Options]) -> Marginals:
         array([0.25, 0.75])
     """
     question = Question.of(model, **options)
-    return question.ready_marginals() or question.unseen().infer().marginals
+    return question.ready_marginals() or question.unseen().holding("marginals").infer().marginals
 
 
 @with_options
@@ -67,12 +66,13 @@ def log_partition(model: Model, **options: Unpack[Options]) -> Number | None:
 
 
 def log_z_of(question: Question) -> Number | None:
+    question = question.holding("log_z")
     exact = question.unseen().junction_tree
 
     def run(problem: Problem, limits: Limits) -> Number | None:
         if exact is not None:
             return ExactNumber(exact.log_partition(problem, limits))
-        result = required(question.method, Infers).infer(problem, limits)
+        result = question.run(problem, limits)
         result = result if question.is_trial else warned(result)
         return None if result.log_z is None else labelled(result.log_z, result.kind, result.log_z_error or 0.0)
 

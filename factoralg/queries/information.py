@@ -12,8 +12,9 @@ from factoralg.algebra.model import Model, lowered
 from factoralg.network.runs import ranges, reduce_runs
 from factoralg.network.shape import Name, Shape
 from factoralg.queries.question import Options, Question, with_options
-from factoralg.queries.sums import conditioned
+from factoralg.queries.sums import Tables, conditioned
 from factoralg.results import Number, judged
+from factoralg.runtime.jit import Array
 from factoralg.text import BriefDict
 
 # The joint probabilities are held several times over while their logs are taken.
@@ -38,10 +39,20 @@ def mutual_information(model: Model, variable: Name, **options: Unpack[Options])
     if not others:
         return BriefDict()
     question.limits.require(_ENTRY_BYTES * float(np.exp2(shape.bits).sum()), "The joint tables of all the pairs")
-    joints = question.unseen().answer(partial(conditioned, shape=shape, most_runs=count))
-    assert joints is not None
-    starts, slack, cards = shape.offsets // count, joints.error, source.cards[others]
-    places = ranges(shape.offsets[:-1], cards) + np.arange(count)[:, None] * cards.repeat(cards)
+
+    def nats_of(joints: Tables | None) -> list[Number]:
+        assert joints is not None
+        return _nats(joints, count, source.cards[others])
+
+    ask = partial(conditioned, shape=shape, most_runs=count)
+    joints = question.unseen().answer(ask, measure=lambda found: max(one.error for one in nats_of(found)))
+    return BriefDict(zip((model.variables[i] for i in others), nats_of(joints)))
+
+
+def _nats(joints: Tables, count: int, cards: Array) -> list[Number]:
+    """From the joint table of a variable of `count` states with each of the others."""
+    starts, slack = joints.shape.offsets // count, joints.error
+    places = ranges(joints.shape.offsets[:-1], cards) + np.arange(count)[:, None] * cards.repeat(cards)
     table = joints.probabilities[places]  # [own state, other state]
     margins = table.sum(axis=0), table[:, : starts[1]].sum(axis=1)[:, None]
     with np.errstate(divide="ignore", invalid="ignore"):
@@ -50,7 +61,7 @@ def mutual_information(model: Model, variable: Name, **options: Unpack[Options])
         doubts = slack * (np.abs(np.log((table + slack) / (margins[0] * margins[1] + slack))) + slack / (table + slack))
     gains[np.abs(gains) < 1e-15 * table] = 0  # so that an independent variable tells exactly nothing
     values, errors = (reduce_runs(np.add, part.sum(axis=0), starts).tolist() for part in (gains, np.nan_to_num(doubts)))
-    return BriefDict(
-        (model.variables[i], judged(value, error, 0.0, math.log(min(count, source.cards[i])), exact=joints.exact))
-        for i, value, error in zip(others, values, errors)
-    )
+    return [
+        judged(value, error, 0.0, math.log(min(count, card)), exact=joints.exact)
+        for card, value, error in zip(cards.tolist(), values, errors)
+    ]

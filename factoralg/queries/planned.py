@@ -13,10 +13,11 @@ from factoralg.network.core import Core
 from factoralg.planning.plan import Plan, Removal
 from factoralg.problem import Problem
 from factoralg.queries.batches import is_narrowed
-from factoralg.queries.question import Question
+from factoralg.queries.question import Question, in_one_stage
 from factoralg.results import EXACT, Inference
 from factoralg.rewrites.protocol import Goal, Rewritten
 from factoralg.rewrites.road import CHAINS
+from factoralg.runtime.progress import clock
 from factoralg.runtime.threads import cached
 
 # About how often an engine is asked, which says how much compiling is worth.
@@ -71,7 +72,7 @@ class Planned:
 
     def infer(self, given: Problem, beta: float) -> Inference:
         """`given` is the model as it stands, with its evidence or more."""
-        problem, own = given, self.question.problem
+        began, problem, own = clock(), given, self.question.problem
         if self.chains is not None:
             evidence = np.pad(given.state_logs, (0, len(own.state_logs) - len(given.state_logs)))
             problem = own.changed(model=given.model, state_logs=evidence)
@@ -84,6 +85,7 @@ class Planned:
             logs = self.core.logs if same else self.core.gather(problem.network.logs, problem.state_logs)
             log_z, beliefs = self.runner.beliefs(logs)
             result = Inference.of(problem, self.core, beliefs, log_z, EXACT, self.question.method, plan=self.plan)
+            result = in_one_stage(result, began)
         return self.chains.lift([result]) if self.chains else result
 
     def using(self, question: Question) -> Planned | None:

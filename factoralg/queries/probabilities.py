@@ -14,12 +14,8 @@ from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.algebra.rules.definitions import AtLeast, Count, Rule
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
-from factoralg.methods.anytime.method import Anytime, is_large
-from factoralg.methods.chernoff import Chernoff
-from factoralg.methods.choice import log_z_bounds
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import BoundsMarginals, BoundsThresholds, meets, required
-from factoralg.methods.truncated.two_sided import share_bounds
 from factoralg.network.shape import Name
 from factoralg.problem import Problem
 from factoralg.queries.inference import log_z_of
@@ -28,6 +24,11 @@ from factoralg.results import Bounds, Marginals, Number, judged
 from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
+from factoralg.stages.anytime import Anytime
+from factoralg.stages.chernoff import Chernoff
+from factoralg.stages.choice import log_z_bounds, timed
+from factoralg.stages.jobs import is_large
+from factoralg.stages.two_sided import share_bounds
 from factoralg.text import BriefDict
 
 Event = Evidence | Rule
@@ -126,9 +127,13 @@ def probability_bounds(model: Model, event: Event, **options: Unpack[Options]) -
         True
     """
     question = Question.of(model, **options)
-    if isinstance(event, AtLeast):
-        return _threshold_bounds(question, event)
-    return _event_bounds(question, event)
+    anytime = timed(question.method)
+    if anytime is not None:  # the gaps of two logs of Z add up
+        question = replace(question, method=replace(anytime, error=math.log1p(anytime.error) / 2, warns=False))
+    found = _threshold_bounds(question, event) if isinstance(event, AtLeast) else _event_bounds(question, event)
+    if anytime is not None:
+        anytime.warn_if_short(found.upper - found.lower)
+    return found
 
 
 def _event_bounds(question: Question, event: Event) -> Bounds:
@@ -153,7 +158,7 @@ def _threshold_bounds(question: Question, event: AtLeast) -> Bounds:
     if seconds < math.inf:
         exact = Exact(max_seconds=max(seconds, 0) * _COUNTING_SHARE / 2)
         counted = None if is_large(question.problem.core, seconds) else replace(question, method=exact)
-        method = Anytime(max(seconds, 0) / _CHERNOFF_RUNS)
+        method = replace(timed(method) or Anytime(0), seconds=max(seconds, 0) / _CHERNOFF_RUNS)
     if counted is not None:
         with suppress(InvalidInput, TooExpensive, OutOfTime):
             return _event_bounds(replace(counted, limits=counted.limits.within(seconds * _COUNTING_SHARE)), event)

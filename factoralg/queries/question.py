@@ -6,6 +6,7 @@ import inspect
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import wraps
+from operator import attrgetter
 from typing import Any, TypedDict, TypeVar, cast
 
 import numpy as np
@@ -14,15 +15,16 @@ from factoralg.algebra.evidence import Evidence
 from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.rules.definitions import Rule
 from factoralg.errors import ConvergenceWarning, ImpossibleEvidence, UnknownOption, nearest, warn
-from factoralg.methods.choice import exact_within, plainly_exact, resolve
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import Improves, Infers, Method, Populates, meets, reach_of, required
 from factoralg.problem import Problem
-from factoralg.results import Inference, Marginals, Samples
+from factoralg.results import Inference, Marginals, Samples, StageRun
 from factoralg.rewrites.protocol import Goal, Request
 from factoralg.rewrites.road import Road
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits, Memory
+from factoralg.runtime.progress import clock, shown_progress
+from factoralg.stages.choice import exact_within, plainly_exact, resolve, timed
 
 Answer = TypeVar("Answer")
 Call = TypeVar("Call", bound=Callable[..., Any])
@@ -31,6 +33,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 class Options(TypedDict, total=False):
     evidence: Evidence | Rule | None
     tau: int | None
+    error: float | None
     seconds: float | None
     method: Any
     memory: Memory
@@ -40,9 +43,10 @@ class Options(TypedDict, total=False):
 _OPTIONS_HELP = """
     Options:
         evidence: A mapping from variables to labels, `OneOf` or `Likelihood`; or a rule, such as `AtLeast`.
+        error: Stop as soon as the answer's own error is this small, by the quickest way. `seconds` is then a cap.
         tau: Keep every working table within 2^tau entries, and approximate if that is too few.
         seconds: Give the best answer found in this time. It excludes `tau` and `method`.
-        method: A method object, such as `LoopyBP()`. Without any of these three the answer is exact.
+        method: A method object, such as `LoopyBP()`. Without any of these four the answer is exact.
         memory: Bytes, or a size such as "4GB". The default is half of what the process may use.
         threads: The most threads to use. The default is every processor.
 """
@@ -61,7 +65,8 @@ def with_options(question: Call) -> Call:
             raise UnknownOption(
                 f"fa.{question.__name__} takes no {name}=.{nearest(name, known)} Its options are: {', '.join(known)}."
             )
-        return question(*arguments, **options)
+        with shown_progress():
+            return question(*arguments, **options)
 
     checked.__signature__ = signature  # type: ignore[attr-defined]
     text, heading, examples = (question.__doc__ or "").partition("\n    Examples:")
@@ -81,6 +86,7 @@ class Question:
         model: Model,
         *,
         evidence: Evidence | Rule | None = None,
+        error: float | None = None,
         tau: int | None = None,
         seconds: float | None = None,
         method: Any = None,
@@ -88,9 +94,9 @@ class Question:
         threads: int | None = None,
     ) -> Question:
         require_model(model)
-        method, limits = resolve(tau, seconds, method), Limits.of(memory, threads)
-        if seconds is not None:  # so that preparing the model counts
-            limits = limits.within(seconds)
+        method, limits = resolve(tau, seconds, method, error), Limits.of(memory, threads)
+        if (anytime := timed(method)) is not None:  # so that preparing the model counts
+            limits = limits.within(anytime.seconds)
         if not reach_of(method).takes_terms:
             lowered(model).require_fit(limits)
         return Question(Problem.of(model.condition(evidence)), method, limits)
@@ -109,8 +115,18 @@ class Question:
         """About the one problem of tables that the rewrites leave, for an answer that takes many runs and no lift."""
         return self.about(self.road(goal, targets).main(self.limits))
 
+    def run(self, problem: Problem, limits: Limits) -> Inference:
+        """The method's marginals, at the end of the road. A method that has no stages is one."""
+        began = clock()
+        return in_one_stage(required(self.method, Infers).infer(problem, limits), began)
+
+    def holding(self, *held: str) -> Question:
+        """With `error=` holding only these of an inference's errors."""
+        anytime = timed(self.method)
+        return self if anytime is None else replace(self, method=replace(anytime, held=held))
+
     def infer(self) -> Inference:
-        result = self.road(Goal.MARGINALS).answer(required(self.method, Infers).infer, self.limits)
+        result = self.road(Goal.MARGINALS).answer(self.run, self.limits)
         return result if self.is_trial else warned(result)
 
     def ready_marginals(self) -> Marginals | None:
@@ -129,7 +145,12 @@ class Question:
         draws = self.road(Goal.SAMPLES, rng=np.random.default_rng(0)).answer(self.method.population, self.limits)
         return draws if draws is not None and draws.effective_size else None
 
-    def answer(self, ask: Callable[[Question], Answer], widest: Problem | None = None) -> Answer:
+    def answer(
+        self,
+        ask: Callable[[Question], Answer],
+        widest: Problem | None = None,
+        measure: Callable[[Answer], float] = attrgetter("error"),
+    ) -> Answer:
         """For an answer that has an `error` and takes several runs, the costliest of them on the `widest` problem."""
         if not meets(self.method, Improves):
             return ask(self)
@@ -137,6 +158,7 @@ class Question:
             self.about(widest or self.problem).rewritten(Goal.TABLES).problem,
             self.limits,
             lambda method, limits: ask(Question(self.problem, method, limits, True)),
+            measure,
         )
 
     def unseen(self) -> Question:
@@ -155,6 +177,13 @@ class Question:
     def exact(self) -> tuple[Exact, int | None] | None:
         """The exact method that the options allow, and the width that it must keep to."""
         return exact_within(self.method)
+
+
+def in_one_stage(result: Inference, began: float) -> Inference:
+    if result.stages:
+        return result
+    name = "exact" if plainly_exact(result.method) else type(result.method).__name__
+    return replace(result, stages=(StageRun(name, clock() - began, result.marginals.error),))
 
 
 def warned(result: Inference) -> Inference:

@@ -48,9 +48,7 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
         positions = lowered(model).positions(over)
         best = _marginal_best(question.rewritten(Goal.BEST_OF_TARGETS, positions), positions)
     if best.log_weight == -math.inf:
-        raise TooExpensive(
-            "No state of positive weight was found, though one may exist. Try a larger tau=, or exact inference."
-        )
+        raise TooExpensive("No state of positive weight was found, though one may exist. Try error= or a larger tau=.")
     return best
 
 

@@ -69,10 +69,12 @@ class Dominance:
         in_hand = MostProbable.of(problem, search.state, search.upper, search.whole)
         if in_hand.optimal and request.goal is Goal.BEST:
             everything = np.arange(len(problem.cards))
-            return Rewritten("all but one state, which meets the bound", [problem.held(everything, in_hand.indices)])
+            alone = problem.held(everything, in_hand.indices).changed(is_narrow=True)
+            return Rewritten("all but one state, which meets the bound", [alone])
         if reach.approximates and not search.is_easy and search.alive.mean() > _LITTLE:
-            return None
-        left = problem.given(np.where(problem.core.state_marginals(search.alive) > 0, 0.0, -np.inf))
+            search.alive[:] = True  # a few holes would only spoil a lattice, but the state and the bound still count
+        allowed = problem.core.state_marginals(search.alive) > 0
+        left = problem if search.alive.all() else problem.given(np.where(allowed, 0.0, -np.inf))
         found, upper = in_hand.log_weight, in_hand.upper_bound
         refusal = f"The log weight {found:.6g} was reached, and the bound is {upper:.6g}: a gap of {upper - found:.3g}."
         made = Rewritten(f"{np.sum(~search.alive):,} of {len(search.alive):,} states", [left], refusal=refusal)
@@ -85,7 +87,7 @@ def _bytes_for(core: Core) -> float:
 
 def _round_cost(core: Core, iterations: int) -> float:
     each = _ITERATION_LINK * core.links + _ITERATION_SLOT * len(core.shape.members)
-    return iterations * each + _ROUND_LINK * core.links + _ROUND_SLOT * len(core.shape.members)
+    return iterations * each + _ROUND_LINK * core.links + _ROUND_SLOT * min(len(core.shape.members), _ORDERED_SLOTS)
 
 
 class _Search:

@@ -8,11 +8,15 @@ import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import closing, contextmanager, suppress
 from contextvars import ContextVar
 from typing import Any
 
 _NOTICEABLE = 2.0
+# Seconds of a job that is announced before it starts.
+_LONG_WAIT = 30.0
+# Seconds between two lines of progress in a notebook, each of which is a message to the browser.
+_REDRAWING = 0.25
 _NOTICE = "Note: compiling kernels, which is done once and may take a minute. `factoralg precompile` does them all."
 _UNSAVED = (
     "Note: compiling kernels. No cache folder is writable, so every process must do it again. "
@@ -40,15 +44,31 @@ class Watcher:
         self.best = answer
 
 
+def _is_notebook() -> bool:
+    return type(sys.stderr).__module__.startswith("ipykernel")
+
+
+def _is_interactive() -> bool:
+    return _is_notebook() or (sys.stderr is not None and not sys.stderr.closed and sys.stderr.isatty())
+
+
 class Bar(Watcher):
-    """Appears only on a terminal, and only once the work has taken a second."""
+    """Appears only on a terminal or in a notebook, and only once the work has taken a second."""
 
     def __init__(self) -> None:
-        self._due = time.monotonic() + 1 if sys.stderr and sys.stderr.isatty() else math.inf
+        self._began = time.monotonic()
+        self._due = self._began + 1 if _is_interactive() else math.inf
+        self._line = ""
         self._progress: Any = None
 
     def advance(self, stage: str, fraction: float) -> None:
         if time.monotonic() < self._due:
+            return
+        if error := getattr(self.best, "error", None):
+            stage = f"{stage}; the error so far is about {error:.1g}"
+        if _is_notebook():  # which redraws a line after a carriage return, and needs no widget for that
+            self._due = time.monotonic() + _REDRAWING
+            self._draw_line(f"{stage}: {min(fraction, 1):.0%}, {time.monotonic() - self._began:.0f} s")
             return
         if self._progress is None:
             from rich.console import Console
@@ -58,11 +78,17 @@ class Bar(Watcher):
             self._progress = Progress(*columns, console=Console(stderr=True), transient=True)
             self._task = self._progress.add_task(stage, total=1.001)
             self._progress.start()
-        if error := getattr(self.best, "error", None):
-            stage = f"{stage}; the error so far is about {error:.1g}"
         self._progress.update(self._task, description=stage, completed=min(fraction, 1))
 
+    def _draw_line(self, line: str) -> None:
+        print(f"\r{line:<{len(self._line)}}", end="" if line else "\r", file=sys.stderr, flush=True)
+        self._line = line
+
     def close(self) -> None:
+        """It draws nothing afterwards, though an engine's limits may still hold it."""
+        self._due = math.inf
+        if self._line:
+            self._draw_line("")
         if self._progress is not None:
             self._progress.stop()
 
@@ -72,12 +98,35 @@ chosen_watcher: ContextVar[Watcher | None] = ContextVar("watcher", default=None)
 
 
 @contextmanager
+def shown_progress() -> Iterator[None]:
+    """With a bar, unless someone is watching already or there is nowhere to draw it."""
+    if chosen_watcher.get() is not None or not _is_interactive():
+        yield
+        return
+    with closing(Bar()) as bar, watching(bar):
+        yield
+
+
+@contextmanager
 def watching(watcher: Watcher) -> Iterator[None]:
     token = chosen_watcher.set(watcher)
     try:
         yield
     finally:
         chosen_watcher.reset(token)
+
+
+def announce(seconds: float, what: str, remaining: float) -> None:
+    """Before a job that is predicted to take long, unless the caller has set a deadline."""
+    if seconds > _LONG_WAIT and remaining == math.inf:
+        duration = f"{seconds:.0f} s" if seconds < 120 else f"{seconds / 60:,.0f} minutes"
+        advice = "Asking for an accuracy, as by error=1e-3 or --error 1e-3, may be far quicker."
+        _note(f"Note: {what} is predicted to take about {duration}. {advice}")
+
+
+def _note(text: str) -> None:
+    with suppress(OSError, ValueError):
+        print(text, file=sys.stderr or io.StringIO(), flush=True)
 
 
 class Stopwatch:
@@ -131,5 +180,4 @@ class Compilation:
         cls.seconds += seconds
         if cls.seconds > _NOTICEABLE and not cls.announced:
             cls.announced = True
-            with suppress(OSError, ValueError):
-                print(_NOTICE if cls.saved else _UNSAVED, file=sys.stderr or io.StringIO(), flush=True)
+            _note(_NOTICE if cls.saved else _UNSAVED)

@@ -1,34 +1,35 @@
 """What each stage of `tau=` is worth, and a search for the models on which its stated errors fail worst."""
 
-from dataclasses import replace
+from contextlib import nullcontext
+from unittest.mock import patch
 
 import numpy as np
 from hypothesis import HealthCheck, Phase, given, settings, strategies as st, target
 from report import header, main, row, timed
 
 import factoralg as fa
-from factoralg.methods.truncated.tuning import TUNING
 
 from awkward import awkward  # isort: skip
 from kinds import KEPT_BACK, TUNED_ON  # isort: skip
 from oracle import largest_error  # isort: skip
 
+# The number in factoralg.stages that switches each off, and its value.
 WITHOUT = {
-    "nothing": {},
-    "low rank": {"most_sites": 0},
-    "draws between passes": {"worth_checking": np.inf},
-    "the refit": {"refit_reserve": 99},
-    "the other projection": {"cross_reserve": 99},
-    "importance sampling": {"sample_reserve": 99},
-    "the third population": {"population_shares": TUNING.population_shares[:2]},
-    "exact blocks": {"blocks_beyond": np.inf},
-    "the witnesses' doubt": {"lost_doubt": 0.0},
+    "nothing": None,
+    "low rank": ("pass_plan._MOST_SITES", 0),
+    "draws between passes": ("recentring._WORTH_CHECKING", np.inf),
+    "the refit": ("recentring._REFIT_RESERVE", 99),
+    "the other projection": ("recentring._CROSS_RESERVE", 99),
+    "importance sampling": ("recentring._SAMPLE_RESERVE", 99),
+    "the third population": ("annealing._REACH", 0),
+    "exact blocks": ("populations._BLOCKS_BEYOND", np.inf),
+    "the witnesses' doubt": ("ledger.LOST_DOUBT", 0.0),
 }
 
 
-def _judged(model, truth, tau, tuning=TUNING):
+def _judged(model, truth, tau):
     """Both misses, both stated errors, and the seconds."""
-    seconds, result = timed(lambda: fa.infer(model, method=fa.Truncated(tau, _tuning=tuning), threads=1))
+    seconds, result = timed(lambda: fa.infer(model, tau=tau, threads=1))
     return largest_error(result, truth), abs(result.log_z - truth.log_z), result.error, result.log_z_error, seconds
 
 
@@ -39,10 +40,9 @@ def ablation():
     ]
     truths = list(map(fa.infer, models))
     header("Without", "Marginals", "log Z", "Misses above 0.02", "Covered", "Seconds")
-    for name, changes in WITHOUT.items():
-        found = np.array(
-            [_judged(*case, tau, replace(TUNING, **changes)) for case in zip(models, truths) for tau in (8, 12)]
-        )
+    for name, change in WITHOUT.items():
+        with patch(f"factoralg.stages.{change[0]}", change[1]) if change else nullcontext():
+            found = np.array([_judged(*case, tau) for case in zip(models, truths) for tau in (8, 12)])
         misses, stated = found[:, :2], found[:, 2:4]
         means = (f"{mean:.1e}" for mean in np.exp(np.log(np.maximum(misses, 1e-6)).mean(axis=0)))
         row(

@@ -9,13 +9,11 @@ from lattices import hard_core, ising, kac_ward, kasteleyn, lattice, potts, shuf
 
 import factoralg as fa
 from factoralg.algebra.model import lowered
-from factoralg.methods.anytime import method as anytime
-from factoralg.methods.truncated import state_search
-from factoralg.methods.truncated.ladder import train_plans
-from factoralg.methods.truncated.tuning import TUNING
 from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
+from factoralg.stages import best_states, state_search
+from factoralg.stages.pass_plan import train_plans
 
 MODELS = {
     "shuffled and critical": lambda rng: ising(shuffled(lattice(16, 16)), 0.4407),
@@ -57,9 +55,9 @@ def test_dimers_and_even_subgraphs_meet_their_closed_forms():
 def test_the_first_beam_finds_the_ground_state_of_a_large_glass_with_equal_couplings():
     model = ising(lattice(80, 80), np.sign(np.random.default_rng(1).normal(size=2 * 80 * 79)))
     limits = Limits.of()
-    allowance = fa.Truncated(12).allowance(Problem.of(model), limits)
-    state = state_search.beamed(allowance.core, allowance.trains[-1], TUNING.beams[0], limits)
-    assert allowance.core.log_weight(state) == pytest.approx(8920)  # by matching the frustrated squares
+    pass_plan = fa.Truncated(12).pass_plan(Problem.of(model), limits)
+    state = state_search.beamed(pass_plan.core, pass_plan.trains[-1], state_search.BEAMS[0], limits)
+    assert pass_plan.core.log_weight(state) == pytest.approx(8920)  # by matching the frustrated squares
 
 
 def test_a_deadline_loses_only_the_later_steps_of_a_bound(monkeypatch):
@@ -73,12 +71,12 @@ def test_a_deadline_loses_only_the_later_steps_of_a_bound(monkeypatch):
 
 
 def test_no_beam_is_begun_whose_tables_would_outlast_the_deadline(monkeypatch):
-    monkeypatch.setattr(anytime, "beamed", lambda *_: pytest.fail("Setting up cannot be interrupted."))
+    monkeypatch.setattr(best_states, "beamed", lambda *_: pytest.fail("Setting up cannot be interrupted."))
     rng = np.random.default_rng(0)
     diagonals = [(14 * row + column, 14 * row + column + 15) for row in range(13) for column in range(13)]
     edges = [*lattice(14, 14).tolist(), *diagonals]
     model = fa.Model([fa.Factor(edge, rng.uniform(0.1, 1, (21, 21))) for edge in edges])
-    trains = train_plans(lowered(model).core, TUNING.beam_tau, model.variables, TUNING, Limits(2**40), forced=False)
+    trains = train_plans(lowered(model).core, best_states.BEAM_TAU, model.variables, Limits(2**40), forced=False)
     assert trains[0].sweep.tables.offsets[-1] > 1e7
     found = fa.most_probable(model, seconds=3)
     assert -math.inf < found.log_weight <= found.upper_bound

@@ -32,9 +32,9 @@ def test_the_table_step_equals_deleting_the_edge(energy, data):
 @given(st.data())
 def test_the_marginals_are_the_gradient_of_the_pass(form, zeros, data):
     model = data.draw(models(min_variables=5, zeros=zeros))
-    allowance = fa.Truncated(2).allowance(Problem.of(model), Limits.of())
-    assume(not isinstance(allowance, fa.Exact))
-    run = allowance.deleting()
+    pass_plan = fa.Truncated(2).pass_plan(Problem.of(model), Limits.of())
+    assume(not isinstance(pass_plan, fa.Exact))
+    run = pass_plan.deleting()
     truncation, logs = run.truncation, run.core.logs
     truncation.record(logs, run.start(), form)
     gradient = truncation.gradient()
@@ -55,9 +55,9 @@ def test_marginals_are_distributions_and_the_label_is_honest(model, tau):
 
 @given(models(zeros=True, max_variables=4), st.integers(1, 3))
 def test_no_possible_state_is_ruled_out(model, tau):
-    allowance = fa.Truncated(tau, projection="probabilities").allowance(Problem.of(model), Limits.of())
-    assume(not isinstance(allowance, fa.Exact))
-    run = allowance.deleting()
+    pass_plan = fa.Truncated(tau, projection="probabilities").pass_plan(Problem.of(model), Limits.of())
+    assume(not isinstance(pass_plan, fa.Exact))
+    run = pass_plan.deleting()
     run.recentre(run.start())
     core = run.core
     for state in map(np.array, itertools.product(*map(range, core.shape.cards))):

@@ -11,11 +11,8 @@ from lattices import ising, lattice, potts
 from oracle import Oracle, largest_error, random_tree
 
 import factoralg as fa
-from factoralg.methods.anytime.method import Anytime
-from factoralg.methods.truncated.tuning import Tuning
 
 pytestmark = pytest.mark.filterwarnings("ignore::factoralg.ConvergenceWarning")
-HURRIED = Tuning(unnoticed=0, small_links=0)
 KINDS = TUNED_ON | KEPT_BACK
 QUICK = ["dense glass", "memories", "clauses", "colourings", "dense Potts", "parity checks", "clock", "matchings"]
 QUICK += ["rival disc, 3 states", "mirrored heights", "Ashkin-Teller", "not all equal", "tournament", "regression"]
@@ -122,8 +119,10 @@ def test_population_annealing_gives_marginals_log_z_and_weighted_draws():
     assert fa.infer(model, method=method, threads=1).log_z == result.log_z
 
 
-def test_a_large_model_with_little_time_gets_honest_rough_answers():
-    model, options = fa.families.potts(3, states=3, field=(-1, 1)), {"method": Anytime(1e-9, HURRIED)}
+def test_a_large_model_with_little_time_gets_honest_rough_answers(monkeypatch):
+    for module in ("jobs", "budgets", "best_states"):
+        monkeypatch.setattr(f"factoralg.stages.{module}.UNNOTICED", 0)
+    model, options = fa.families.potts(3, states=3, field=(-1, 1)), {"seconds": 1e-9}
     truth, result = Oracle(model), fa.infer(model, **options)
     assert result.kind == "estimate" and truth.error_of(result.marginals) < result.error
     assert abs(result.log_z - truth.log_z) < result.log_z_error < math.inf

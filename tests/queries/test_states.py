@@ -11,9 +11,8 @@ from scipy.stats import chisquare
 import factoralg as fa
 from factoralg.algebra.model import lowered
 from factoralg.engines.local.fusion import Fusion
-from factoralg.methods.truncated.state_search import wandering
-from factoralg.methods.truncated.tuning import TUNING
 from factoralg.runtime.limits import Limits
+from factoralg.stages.state_search import wandering
 from factoralg.testing import models
 
 any_models = st.one_of(models(), models(zeros=True), models(scale=1e-8), models(zeros=True, scale=1e8))
@@ -166,7 +165,7 @@ def test_wandering_passes_cross_the_gates_that_stop_single_moves(seed):
     model = fa.Model(factors)
     core, best = lowered(model).core, fa.most_probable(model).log_weight
     fusion = Fusion(core, np.ones(100, np.int64), Limits.of())
-    found = core.log_weight(np.array(list(itertools.islice(wandering(fusion, TUNING, Limits.of()), 200))))
+    found = core.log_weight(np.array(list(itertools.islice(wandering(fusion, Limits.of()), 200))))
     assert fa.plan(model).width > 12 and found.max() == pytest.approx(best)
 
 

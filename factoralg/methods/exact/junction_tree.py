@@ -26,6 +26,7 @@ from factoralg.results import EXACT, Bounds, Inference, Marginals, MostProbable,
 from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.runtime.progress import announce
 from factoralg.text import brief
 
 # More slices would even the load out, but each one repeats some work.
@@ -133,6 +134,7 @@ class Exact:
         if self.client is None:
             limits = self._on_device(limits)
             plan = fitted_plan(strategy.repeated(repeats), names, limits.memory, self._core_seconds)
+            announce(plan.seconds if self._device == "cpu" else 0, "exact inference", limits.remaining)
             return Runner(plan, limits, self.executor, repeats, self._device)
         slots, memory = cluster_capacity(self.client, limits)
         seconds = None if self.max_seconds is None else self.max_seconds * slots

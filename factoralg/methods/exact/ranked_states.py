@@ -86,7 +86,7 @@ def marginal_best(
     if 64 * np.exp2(np.minimum(tables.bits, 100)).sum() > limits.memory or tables.bits.max() > (tau or math.inf):
         raise TooExpensive(
             f"Summing the other variables out leaves a table of 2^{tables.bits.max():.0f} entries, which does not fit "
-            f"in {format_bytes(limits.memory)}. Pass tau= or seconds= for a bounded answer.",
+            f"in {format_bytes(limits.memory)}. Pass error=, seconds= or tau= for a bounded answer.",
             math.ceil(tables.bits.max()),
         )
     whole = Shape(tables.cards, taken.starts, members).extended(tables).with_unaries_first()

@@ -42,7 +42,7 @@ def exact_covariance(problem: Problem, first: Array, second: Array, method: Exac
     """Of two sums, given by their values at the model's entries."""
     method, core = method.pinned(problem, limits), problem.core
     strategy, offsets = method.strategy(problem, limits), core.shape.offsets
-    require_affordable(strategy, 3, method, limits, "Pass tau= for an approximation.")
+    require_affordable(strategy, 3, method, limits, "Pass error= for an approximation.")
     log_z, beliefs = method.runner(problem, limits).beliefs(core.logs)
     # Centring each table keeps the sums small, so the variance is no difference of large numbers.
     f, g = (v - spread(reduce_runs(np.add, v * beliefs, offsets), offsets) for v in map(core.gather, (first, second)))

@@ -25,7 +25,7 @@ from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.seeds import generator
 
-_BATCHES, _MAX_R_HAT = 20, 1.05
+_BATCHES, MAX_R_HAT = 20, 1.05
 
 
 @dataclass(frozen=True, eq=False, repr=False, kw_only=True)
@@ -94,7 +94,7 @@ class Gibbs:
         beliefs = normalized(sums.sum(axis=(0, 1)), core.shape.state_starts)
         errors, r_hat = np.full(len(beliefs), 0.5), np.inf
         if self.sweeps >= 4:
-            errors, r_hat = _diagnose(sums, lengths)
+            errors, r_hat = batch_errors(sums, lengths)
         stuck = np.isinf(core.logs).any() and not beliefs.all()
         found = SampledInference.of(
             problem,
@@ -103,7 +103,7 @@ class Gibbs:
             None,
             ESTIMATE,
             self,
-            converged=bool(r_hat < _MAX_R_HAT and not stuck),
+            converged=bool(r_hat < MAX_R_HAT and not stuck),
             error=float(min(1, 3 * errors.max(initial=0))),
             iterations=self.sweeps,
             standard_errors=Marginals(
@@ -125,14 +125,14 @@ class Gibbs:
         chains.advance(self.burn_in)
         states = np.stack([states.copy() for states in chains.each(length)], axis=1)
         r_hat, size = mixing(states, core.shape.cards)
-        if not r_hat < _MAX_R_HAT:
+        if not r_hat < MAX_R_HAT:
             cause = f"disagree: R-hat is {r_hat:.3g}" if r_hat < math.inf else "are too short to show that they agree"
             warn(f"The chains {cause}. Draw more, or lengthen burn_in.", ConvergenceWarning)
         rows = core.source_state(states.reshape(self.chains * length, len(core.variables))[:count])
         return ChainSamples(rows, np.zeros(count), False, problem.model, r_hat, min(size, float(count)))
 
 
-def _diagnose(sums: Array, lengths: Array) -> tuple[Array, float]:
+def batch_errors(sums: Array, lengths: Array) -> tuple[Array, float]:
     """Standard errors and R-hat, from sums[batch, chain, state]."""
     middle = len(lengths) // 2
     halves = np.concatenate(
@@ -177,14 +177,15 @@ class Chains:
         ):
             self._lookup = _lookup(core, graph, self._sites)
 
-    def advance(self, sweeps: int, *, counts: bool = False) -> Array:
+    def advance(self, sweeps: int, *, counts: bool = False, limits: Limits | None = None) -> Array:
         """For each chain and state, its conditional probability summed over the sweeps, or else its count."""
         sums, step = np.zeros((len(self.states), self._core.unary_count)), max(1, 10**7 // len(self._core.logs))
+        limits = limits or self._limits
         for done in range(0, sweeps, step):
-            self._limits.report("Sampling", (self._done + done) / self._sweeps)
+            limits.report("Sampling", (self._done + done) / self._sweeps)
             seeds = self._rng.integers(1 << 62, size=len(sums)).tolist()
             jobs = [(*job, min(step, sweeps - done), counts) for job in zip(self.states, seeds, sums)]
-            self._limits.map(lambda job, _: self._sweep(*job), jobs)
+            limits.map(lambda job, _: self._sweep(*job), jobs)
         self._done += sweeps
         return sums
 

@@ -10,7 +10,7 @@ from factoralg.engines.population.pool import Pool, pool_bytes
 from factoralg.engines.population.witnesses import Witnesses
 from factoralg.errors import TooExpensive, require_count
 from factoralg.methods.answers import answer_of, working_core
-from factoralg.methods.truncated.drawing import from_harvest
+from factoralg.methods.sampling.harvests import from_harvest
 from factoralg.network.estimate import Estimate
 from factoralg.network.rounding import ceiling
 from factoralg.network.symmetry import symmetry_of

@@ -117,6 +117,7 @@ class _Joining:
             method=found[0 if exact else -1].method,
             converged=all(one.converged for one in found),
             error=error,
+            stages=tuple(stage for one in found for stage in one.stages),
             iterations=max(one.iterations for one in found),
             log_z_error=0.0 if exact else (found[0].log_z_error or 0.0) + _slack(self._nodes),
         )

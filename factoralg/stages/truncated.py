@@ -15,25 +15,39 @@ from factoralg.errors import TooExpensive, require_choice, require_count
 from factoralg.methods.answers import working_core
 from factoralg.methods.exact.junction_tree import Exact, core_names
 from factoralg.methods.exact.ranked_states import marginal_best
-from factoralg.methods.truncated.drawing import affordable_draws, weighted_draws
-from factoralg.methods.truncated.marginal_map import MarginalSearch
-from factoralg.methods.truncated.populations import allowed_work
-from factoralg.methods.truncated.stages import Allowance, Stages
-from factoralg.methods.truncated.state_search import bounded_best_state
-from factoralg.methods.truncated.tuning import TUNING, Tuning
-from factoralg.methods.truncated.two_sided import clamped_bounds, tightened
 from factoralg.network.shape import Name
 from factoralg.planning.budget import described_plan
-from factoralg.planning.plan import Plan
-from factoralg.planning.search import SECOND, Strategy
+from factoralg.planning.plan import Plan, PlannedStage
+from factoralg.planning.search import Strategy
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.problem import Problem
-from factoralg.results import Bounds, Inference, MostProbable, Samples
+from factoralg.results import Bounds, Inference, MostProbable, Samples, StageRun
 from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.limits import FREE_BYTES, Limits
+from factoralg.runtime.progress import announce, clock
+from factoralg.stages.drawing import DRAWING_RANK, affordable_draws, weighted_draws
+from factoralg.stages.driver import drive, in_order
+from factoralg.stages.ledger import Ledger
+from factoralg.stages.marginal_map import MarginalSearch
+from factoralg.stages.pass_plan import PassPlan
+from factoralg.stages.populations import allowed_work
+from factoralg.stages.state_search import bounded_best_state
+from factoralg.stages.two_sided import clamped_bounds, tightened
+from factoralg.stages.within_width import WithinWidth
 from factoralg.text import brief
 
 PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK)}
+FEW_PASSES = 6  # enough to recentre, for an answer that only has to be a start
+_SUMMED_BITS = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
+_NEAR_WIDTH = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
+_NEAR_MEMORY = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
+# How a run usually goes.
+_UNSETTLED_SHARE = 0.2  # of the runs whose trains have a low rank, those that need the other stages too
+_USUAL_RANKS = 2.2  # the climb takes about this multiple of its first rank
+_TOP_RANK_SHARE = 0.1  # and reaches its last one in this share of runs
+_DENSE = 12  # with more neighbours for each variable, a population usually beats the passes
+# Seconds of planning: in all, and for each variable of each table.
+_PLANNING, _PLANNING_SLOT = 0.005, 2e-5
 
 
 @brief
@@ -59,7 +73,6 @@ class Truncated:
     passes: int = MAX_PASSES
     order: Sequence[Name] | None = None
     _strategy: Strategy | None = field(default=None, repr=False, compare=False)  # one already found for the model
-    _tuning: Tuning = field(default=TUNING, repr=False, compare=False)
 
     def __post_init__(self) -> None:
         require_count("tau", self.tau)
@@ -70,18 +83,17 @@ class Truncated:
             object.__setattr__(self, "order", names_of(self.order, "order"))
 
     def infer(self, problem: Problem, limits: Limits) -> Inference:
-        allowance = self.allowance(problem, limits, frugal=True)
-        if isinstance(allowance, Exact):
-            return allowance.infer(problem, limits)
-        stages = Stages(allowance.core, self._tuning, limits.holding(allowance.plan.peak_bytes))
-        stages.passes_of(allowance)
-        checked = allowance.is_whole and stages.populations.fit and not (self.projection and allowance.trains)
-        for share in self._tuning.population_shares:
-            if checked and not stages.settled and (share < 1 or stages.populations_compete):
-                stages.population(share * allowed_work(allowance.core, self.tau, self._tuning), limits)
-        return stages.result(problem, self)
+        began, passes = clock(), self.pass_plan(problem, limits, frugal=True)
+        if isinstance(passes, Exact):
+            return passes.infer(problem, limits)
+        ledger = Ledger(passes.core, limits.holding(passes.plan.peak_bytes))
+        within = WithinWidth(ledger, passes)
+        history = [StageRun("planning", clock() - began, 1.0)]
+        announce(_usual_seconds(within, passes), f"tau={self.tau}", limits.remaining)
+        drive(in_order(within.stages, limits), history, limits)
+        return ledger.result(problem, self, history)
 
-    def allowance(self, problem: Problem, limits: Limits, *, frugal: bool = False) -> Exact | Allowance:
+    def pass_plan(self, problem: Problem, limits: Limits, *, frugal: bool = False) -> Exact | PassPlan:
         """The exact method if it is within the width, and otherwise what an approximation may do."""
         strategy = self._exact.strategy(problem, limits, tau=self.tau)
         if strategy.width <= self.tau or not strategy.shape.arities.max() > 1:
@@ -89,7 +101,7 @@ class Truncated:
         plan = TruncatedPlan(strategy, min(self.tau, 60), core_names(problem), limits.memory)
         plan = self._frugal(plan) if frugal and not self.projection else plan
         projection = PROJECTIONS.get(self.projection or "")
-        return Allowance(problem, working_core(problem, limits), plan, projection, self.passes, self._tuning, limits)
+        return PassPlan(problem, working_core(problem, limits), plan, projection, self.passes, limits)
 
     @property
     def _exact(self) -> Exact:
@@ -97,9 +109,9 @@ class Truncated:
 
     def _frugal(self, plan: TruncatedPlan) -> TruncatedPlan:
         """Just below the exact width, a narrower plan if that is what keeps the memory near an exact run's."""
-        if plan.strategy.width > self.tau + self._tuning.near_width:
+        if plan.strategy.width > self.tau + _NEAR_WIDTH:
             return plan
-        memory = int(self._tuning.near_memory * described_plan(plan.strategy, (), 1 << 62, None).peak_bytes)
+        memory = int(_NEAR_MEMORY * described_plan(plan.strategy, (), 1 << 62, None).peak_bytes)
         if plan.peak_bytes <= memory or memory < FREE_BYTES:
             return plan
         taus = range(plan.tau, 0, -1)
@@ -118,34 +130,25 @@ class Truncated:
         return Reach(tau=self.tau, order=self.order, approximates=True)
 
     def plan(self, problem: Problem, limits: Limits) -> Plan:
-        allowance = self.allowance(problem, limits, frugal=True)
-        if isinstance(allowance, Exact):
-            return allowance.plan(problem, limits)
-        if allowance.trains and self.projection:
-            return allowance.trains[-1]
-        return allowance.plan.allowing(allowance.trains, self._seconds(allowance))
-
-    def _seconds(self, allowance: Allowance) -> float:
-        """A run stops as soon as its answer allows, so this is the middle of a range."""
-        core, trains, tuning = allowance.core, allowance.trains, self._tuning
-        hardships = bool(core.has_zeros.any()) + bool(core.shape.cards.max() > 2)
-        deleting = allowance.plan.seconds * min(self.passes / MAX_PASSES, 1) * tuning.harder**hardships
-        deleting += tuning.usual_populations * allowed_work(core, self.tau, tuning) / SECOND * allowance.is_whole
-        if not trains:
-            return deleting
-        fitting = tuning.usual_ranks * trains[0].seconds + tuning.top_rank_share * trains[-1].seconds
-        return fitting + tuning.unsettled_share * deleting if trains[-1].rank < tuning.drawing_rank else fitting
+        passes = self.pass_plan(problem, limits, frugal=True)
+        if isinstance(passes, Exact):
+            return passes.plan(problem, limits)
+        within = WithinWidth(Ledger(passes.core, limits.holding(passes.plan.peak_bytes)), passes)
+        planning = PlannedStage("planning", _PLANNING + _PLANNING_SLOT * len(passes.core.shape.members), 0)
+        stages = [planning, *(stage.next_step() for stage in within.stages)]
+        plan = passes.trains[-1] if passes.trains and self.projection else passes.plan.allowing(passes.trains)
+        return plan.in_stages(stages, planning.seconds + _usual_seconds(within, passes), _likely_stage(within, passes))
 
     def bounds(self, problem: Problem, limits: Limits) -> Bounds:
-        run = self.allowance(problem, limits)
+        run = self.pass_plan(problem, limits)
         return run.bounds(problem, limits) if isinstance(run, Exact) else tightened(run.deleting(), limits)
 
     def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
-        run = self.allowance(problem, limits)
+        run = self.pass_plan(problem, limits)
         return run.state_bounds(problem, limits) if isinstance(run, Exact) else clamped_bounds(run.deleting())
 
     def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
-        run = self.allowance(problem, limits)
+        run = self.pass_plan(problem, limits)
         if isinstance(run, Exact):
             return run.most_probable(problem, limits)
         return MostProbable.of(problem, *bounded_best_state(run), run.core)
@@ -155,9 +158,9 @@ class Truncated:
             return marginal_best(problem, positions, Exact(order=self.order), limits, self.tau)
         inner = replace(self, order=None)
         search = MarginalSearch(problem, positions, partial(inner._least_log_z, limits=limits))
-        search.relax(min(self.tau, self._tuning.summed_bits), partial(inner.most_probable, limits=limits), limits)
+        search.relax(min(self.tau, _SUMMED_BITS), partial(inner.most_probable, limits=limits), limits)
         if not search.optimal:
-            search.consider_likeliest(replace(self, passes=self._tuning.few_passes).infer(problem, limits))
+            search.consider_likeliest(replace(self, passes=FEW_PASSES).infer(problem, limits))
         search.polish(range(self.passes), self.tau, limits)
         return search.answer()
 
@@ -166,12 +169,29 @@ class Truncated:
         return run.log_partition(problem, limits) if isinstance(run, Exact) else run.bounds(problem, limits).lower
 
     def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
-        run = self.allowance(problem, limits)
+        run = self.pass_plan(problem, limits)
         return run.sample(problem, count, rng, limits) if isinstance(run, Exact) else weighted_draws(run, count, rng)
 
     def population(self, problem: Problem, limits: Limits) -> Samples | None:
-        run, rng = self.allowance(problem, limits), np.random.default_rng(0)
+        run, rng = self.pass_plan(problem, limits), np.random.default_rng(0)
         if isinstance(run, Exact):
-            work = allowed_work(core := working_core(problem, limits), self.tau, self._tuning)
+            work = allowed_work(core := working_core(problem, limits), self.tau)
             return run.sample(problem, affordable_draws(core, work, limits), rng, limits)
         return weighted_draws(run, None, rng) if run.is_whole else None
+
+
+def _usual_seconds(within: WithinWidth, passes: PassPlan) -> float:
+    """A run stops as soon as its answer allows, so this is the middle of a range."""
+    witnessing, trains = within.passes[0].next_step().seconds, passes.trains
+    deleting = within.deleting.next_step().seconds + sum(stage.next_step().seconds for stage in within.populations)
+    if not trains:
+        return witnessing + deleting
+    fitting = witnessing + _USUAL_RANKS * trains[0].seconds + _TOP_RANK_SHARE * trains[-1].seconds
+    return fitting + _UNSETTLED_SHARE * deleting if trains[-1].rank < DRAWING_RANK else fitting
+
+
+def _likely_stage(within: WithinWidth, passes: PassPlan) -> str:
+    graph = passes.plan.strategy.elimination.graph
+    if within.trains:
+        return "low rank"
+    return "population" if within.populations and len(graph.neighbours) > _DENSE * len(graph.bits) else "edge deletion"

@@ -9,17 +9,14 @@ from typing import Protocol
 
 import numpy as np
 
-from factoralg.engines.population.annealing import ISLANDS, Harvest
+from factoralg.engines.population.annealing import ISLANDS
 from factoralg.engines.population.pool import worth_of
 from factoralg.engines.population.witnesses import Loss, Witnesses
 from factoralg.engines.truncation.low_rank import LowRank, Trail
 from factoralg.engines.truncation.tape import INDEPENDENT
 from factoralg.engines.truncation.walks import Walk
 from factoralg.engines.truncation.weighing import log_weights
-from factoralg.methods.truncated.populations import Populations, allowed_work
-from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.stages import Allowance
-from factoralg.methods.truncated.tuning import Tuning
+from factoralg.methods.sampling.harvests import from_harvest, relabelled
 from factoralg.network.core import Core
 from factoralg.network.estimate import COVER
 from factoralg.network.runs import log_sum
@@ -29,7 +26,17 @@ from factoralg.problem import Problem
 from factoralg.results import Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.stages.annealing import POPULATION_SHARES
+from factoralg.stages.ledger import LOST_DOUBT
+from factoralg.stages.pass_plan import PassPlan
+from factoralg.stages.populations import Populations, allowed_work
+from factoralg.stages.recentring import OWN_DRAWS, Recentring
 
+DRAWING_RANK = 16  # enough for a plane lattice, and quick
+EVEN_WORTH = 0.97  # of their number; draws that are worth more gain nothing from a higher rank
+_POOR_WORTH = 0.3  # and those that are worth less may be beaten by another source
+_LEAST_LOSS = 1e-4  # a lost mode of less weight is not worth a pass of its own
+_MOST_MODES = 8  # each mode takes two passes
 # Walkers that go together: enough for matrix products to pay, and few enough for the cache.
 _MOST_WALKERS = 2048
 # Draws of a pilot, for each of those that check a proposal against the witnesses.
@@ -99,17 +106,15 @@ class _FromPasses:
 class _Trial:
     """A proposal, with what a pilot and the witnesses showed of it. The draws that count are made afterwards."""
 
-    def __init__(self, proposal: Proposal, witnesses: Witnesses, tuning: Tuning, rng: np.random.Generator) -> None:
-        self._proposal, self._core, self._tuning, count = proposal, witnesses.core, tuning, _PILOTS * tuning.own_draws
+    def __init__(self, proposal: Proposal, witnesses: Witnesses, rng: np.random.Generator) -> None:
+        self._proposal, self._core, count = proposal, witnesses.core, _PILOTS * OWN_DRAWS
         states, logs = proposal.draw(count, rng, witnesses.with_images())
         self.loss: Loss = witnesses.loss(logs[count:], states, logs[:count])
         # A proposal that favours one of several equal modes has chances that must be averaged over the symmetry.
         images = logs[count:].reshape(len(relabellings(self._core)), -1)[:, :1]
         self._lopsided = bool(images.size and np.ptp(np.maximum(images, -1e300)) > 0.1 + self.loss.slack / 4)
-        self.share = (
-            _evenness(log_weights(self._core, states) - logs[:count]) / (1 + tuning.lost_doubt * self.loss.ratio) ** 2
-        )
-        self.share *= self.loss.ratio < tuning.least_loss or 1 / (1 + count * self.loss.ratio)
+        self.share = _evenness(log_weights(self._core, states) - logs[:count]) / (1 + LOST_DOUBT * self.loss.ratio) ** 2
+        self.share *= self.loss.ratio < _LEAST_LOSS or 1 / (1 + count * self.loss.ratio)
 
     def drawn(self, problem: Problem, count: int, rng: np.random.Generator) -> Samples:
         core, proposal = self._core, self._proposal
@@ -117,9 +122,9 @@ class _Trial:
         if self._lopsided:
             others = (proposal.draw(0, rng, image[states])[1] for image in relabellings(core)[1:])
             logs = log_sum(np.array([logs, *others]), 0) - math.log(len(relabellings(core)))
-        lost = self._tuning.lost_doubt * self.loss.ratio
+        lost = LOST_DOUBT * self.loss.ratio
         worth = min(0.25 * (1 + 1 / lost) ** 2, (COVER / math.log1p(lost)) ** 2) if lost > 1e-100 else math.inf
-        return _evenly(problem, core, states, log_weights(problem.core, states) - logs, worth, rng)
+        return relabelled(problem, core, states, log_weights(problem.core, states) - logs, worth, rng)
 
 
 def _evenness(logs: Array) -> float:
@@ -130,57 +135,39 @@ def _evenness(logs: Array) -> float:
     return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
-def _evenly(
-    problem: Problem, core: Core, states: Array, logs: Array, worth: float, rng: np.random.Generator
-) -> Samples:
-    """Each draw is relabelled by one of the model's symmetries, chosen at random."""
-    if len(images := np.array(relabellings(core))) > 1:
-        states = images[rng.integers(len(images), size=len(logs)), states]
-    return Samples.of(problem.model, core.source_state(states.T), logs, worth)
-
-
-def from_harvest(
-    problem: Problem, core: Core, harvest: Harvest, count: int | None, rng: np.random.Generator
-) -> Samples:
-    """`count` of its replicas, or all of them island by island."""
-    assert harvest.states is not None
-    chosen = np.arange(harvest.replicas) if count is None else rng.choice(harvest.replicas, count, replace=False)
-    return _evenly(problem, core, harvest.states[chosen].T, harvest.log_weights[chosen], worth_of(harvest, core), rng)
-
-
-def _trials(allowance: Allowance, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
+def _trials(pass_plan: PassPlan, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
     """Ever costlier ones, while the draws are uneven."""
-    tuning, limits, best = allowance.tuning, allowance.limits, 0.0
-    if plans := allowance.trains:
-        engine, first = LowRank(allowance.core, plans[0].sweep, limits), plans[0]
-        if first.rank > tuning.drawing_rank:
-            plans = [TrainPlan(first.sweep, tuning.drawing_rank, first.names, limits.memory, first.tau), *plans]
+    limits, best = pass_plan.limits, 0.0
+    if plans := pass_plan.trains:
+        engine, first = LowRank(pass_plan.core, plans[0].sweep, limits), plans[0]
+        if first.rank > DRAWING_RANK:
+            plans = [TrainPlan(first.sweep, DRAWING_RANK, first.names, limits.memory, first.tau), *plans]
         for plan in plans:
             if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
-                yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, tuning, rng))
-                if (best := max(best, trial.share)) > tuning.even_worth:
+                yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, rng))
+                if (best := max(best, trial.share)) > EVEN_WORTH:
                     return
-    if best > tuning.poor_worth:
+    if best > _POOR_WORTH:
         return
-    passes = _FromPasses(allowance.deleting())
-    trial = _Trial(passes, witnesses, tuning, rng)
-    while trial.loss.peak is not None and trial.loss.ratio > tuning.least_loss and len(passes) < tuning.most_modes:
+    passes = _FromPasses(pass_plan.deleting())
+    trial = _Trial(passes, witnesses, rng)
+    while trial.loss.peak is not None and trial.loss.ratio > _LEAST_LOSS and len(passes) < _MOST_MODES:
         passes.add(trial.loss.peak)
-        trial = _Trial(passes, witnesses, tuning, rng)
+        trial = _Trial(passes, witnesses, rng)
     yield trial
 
 
-def weighted_draws(allowance: Allowance, count: int | None, rng: np.random.Generator) -> Samples:
+def weighted_draws(pass_plan: PassPlan, count: int | None, rng: np.random.Generator) -> Samples:
     """Without a `count`, as many as the width pays for, in ISLANDS independent blocks."""
-    problem, core, tuning, limits = allowance.problem, allowance.core, allowance.tuning, allowance.limits
-    witnesses, work = Witnesses(core, limits), allowed_work(core, allowance.plan.tau, tuning)
+    problem, core, limits = pass_plan.problem, pass_plan.core, pass_plan.limits
+    witnesses, work = Witnesses(core, limits), allowed_work(core, pass_plan.plan.tau)
     wanted = count or affordable_draws(core, work, limits)
-    best = max(_trials(allowance, witnesses, rng), key=lambda trial: trial.share)
-    populations = Populations(witnesses, tuning, limits, rng)
-    if best.share < tuning.poor_worth and allowance.is_whole and populations.fit:
+    best = max(_trials(pass_plan, witnesses, rng), key=lambda trial: trial.share)
+    populations = Populations(witnesses, limits, rng)
+    if best.share < _POOR_WORTH and pass_plan.is_whole and populations.fit:
         # A first round shows what a population is worth. Choosing by the draws that count would bias their Z.
         replicas = max(wanted, affordable_draws(core, work, limits) // 2)
-        pilot = populations.round(work * tuning.population_shares[-2], limits, kept=max(replicas // 4, 1))
+        pilot = populations.round(work * POPULATION_SHARES["medium"], limits, kept=max(replicas // 4, 1))
         if worth_of(pilot, core) / pilot.replicas * replicas / wanted > best.share / 2:
             del best, pilot
             return from_harvest(problem, core, populations.round(work, limits, kept=replicas), count, rng)

@@ -11,12 +11,15 @@ import numpy as np
 
 from factoralg.errors import TooExpensive
 from factoralg.methods.answers import working_core
-from factoralg.methods.truncated.drawing import affordable_draws, from_harvest
-from factoralg.methods.truncated.stages import Stages
-from factoralg.methods.truncated.tuning import Tuning
+from factoralg.methods.sampling.harvests import from_harvest
 from factoralg.problem import Problem
-from factoralg.results import Approximation, Inference, Samples
+from factoralg.results import Approximation, Inference, Samples, StageRun
 from factoralg.runtime.limits import Limits
+from factoralg.stages.annealing import Annealing
+from factoralg.stages.drawing import affordable_draws
+from factoralg.stages.driver import Turn, drive, in_order
+from factoralg.stages.ledger import Ledger
+from factoralg.stages.witnessing import Witnessing
 
 # A round counts by this power of its work, because a short one may also be biased.
 _WEIGHT_POWER = 1.5
@@ -27,28 +30,28 @@ class Round:
     """A method that spends `work` nanoseconds on a population for each model that it is asked about."""
 
     work: float
-    tuning: Tuning
     rng: np.random.Generator
     runs: list[Problem] = field(default_factory=list)
 
-    def _stages(self, problem: Problem, limits: Limits) -> Stages:
+    def _ledger(self, problem: Problem, history: list[StageRun], limits: Limits) -> Ledger:
         self.runs.append(problem)
-        stages = Stages(working_core(problem, limits), self.tuning, limits, self.rng)
-        if not stages.populations.fit:
+        ledger = Ledger(working_core(problem, limits), limits, self.rng)
+        drive(in_order([Witnessing(ledger)], limits), history, limits)
+        if not ledger.populations.fit:
             raise TooExpensive("A population does not fit in memory.")
-        return stages
+        return ledger
 
     def infer(self, problem: Problem, limits: Limits) -> Inference:
-        stages = self._stages(problem, limits)
-        stages.population(self.work, limits)
-        if stages.answer_so_far() is None:
+        ledger = self._ledger(problem, history := list[StageRun](), limits)
+        drive([Turn(Annealing(ledger, self.work), limits)], history, limits)
+        if not ledger.has_answer:
             raise TooExpensive("No replica reached a state of positive weight.")
-        return stages.result(problem, self)
+        return ledger.result(problem, self, history)
 
     def population(self, problem: Problem, limits: Limits) -> Samples:
-        stages = self._stages(problem, limits)
-        harvest = stages.populations.round(self.work, limits, kept=affordable_draws(stages.core, self.work, limits))
-        return from_harvest(problem, stages.core, harvest, None, self.rng)
+        ledger = self._ledger(problem, [], limits)
+        harvest = ledger.populations.round(self.work, limits, kept=affordable_draws(ledger.core, self.work, limits))
+        return from_harvest(problem, ledger.core, harvest, None, self.rng)
 
 
 def pooled(rounds: Sequence[tuple[float, Any]]) -> Any:

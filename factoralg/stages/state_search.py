@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
@@ -23,9 +23,6 @@ from factoralg.engines.truncation.walks import Beam
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
-from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.stages import Allowance
-from factoralg.methods.truncated.tuning import BeamSize, Tuning
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
@@ -35,7 +32,31 @@ from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
+from factoralg.stages.pass_plan import PassPlan
+from factoralg.stages.recentring import Recentring
 
+
+@dataclass(frozen=True)
+class BeamSize:
+    """Colder trains lose states to rounding, and warmer ones prefer many good states to the best one."""
+
+    coldness: float  # β times a typical table's range
+    width: int  # the partial states that are kept
+    rank: int = 45  # cold trains seldom fill it, so it costs little, and at 32 they lose the optimum of large glasses
+
+
+_WANDERING_TAU = 8  # many narrow passes find better states than a few wide ones
+_WANDERING_NOISE = 0.2  # in log weights: enough to make each pass cut other edges
+_WANDERING_BETAS = (1.0, 2.0, 3.0)  # colder passes only repeat the best state
+_WANDERING_DRAWS = 64  # these take about as long as the pass
+_WANDERING_PULL = 0.1  # with more weight on the best state, the centre never leaves it
+BEAMS = (
+    BeamSize(8, 64),  # suits equal couplings, whose trains fail if they are much colder
+    BeamSize(10, 64),
+    BeamSize(12, 128),  # tells near ties apart, where couplings vary
+    BeamSize(9, 128),
+    BeamSize(7, 512),
+)
 # Under `tau=`, so many beams take about as long as the passes.
 _BEAMS = 2
 # The fewest sweeps in which chains settle under rules.
@@ -122,8 +143,8 @@ class StateSearch:
             self.consider(best_in_block(self.core, self.state, block, self._limits))
 
 
-def bounded_best_state(allowance: Allowance) -> tuple[Array, float]:
-    run, limits = allowance.deleting(), allowance.limits
+def bounded_best_state(pass_plan: PassPlan) -> tuple[Array, float]:
+    run, limits = pass_plan.deleting(), pass_plan.limits
     core, search, truncation = run.core, StateSearch(run, limits), run.truncation
     state, upper, state_bounds = TreeReweightedMaxProduct(max_iterations=200).solve(core, limits)
     search.consider(state)
@@ -145,10 +166,10 @@ def bounded_best_state(allowance: Allowance) -> tuple[Array, float]:
         if not settled() and run.left > 1:
             mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
             upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))
-        if not settled() and allowance.trains:
+        if not settled() and pass_plan.trains:
             fusion = Fusion(core, search.state, limits, tau=truncation.plan.tau)
-            for size in allowance.tuning.beams[:_BEAMS]:
-                if (state_found := beamed(core, allowance.trains[-1], size, limits)) is not None:
+            for size in BEAMS[:_BEAMS]:
+                if (state_found := beamed(core, pass_plan.trains[-1], size, limits)) is not None:
                     fusion.keep(state_found)
             search.consider(fusion.state)
         if not settled():
@@ -181,20 +202,20 @@ def beamed(core: Core, widest: TrainPlan, size: BeamSize, limits: Limits) -> Arr
     return states[:, log_weights(core, states).argmax()].astype(np.int64)
 
 
-def wandering(fusion: Fusion, tuning: Tuning, limits: Limits) -> Iterator[Array]:
+def wandering(fusion: Fusion, limits: Limits) -> Iterator[Array]:
     """Likely states of narrow passes under noisy weights. Unlike single moves, they cross hard constraints and turn
     whole domains of a lattice over."""
     core, rng = fusion.core, np.random.default_rng(0)
     with suppress(TooExpensive):
-        search = StateSearch(Recentring(core, Truncation.of(core.shape, tuning.wandering_tau, limits), tuning), limits)
+        search = StateSearch(Recentring(core, Truncation.of(core.shape, _WANDERING_TAU, limits)), limits)
         means = search.run.start()
         while True:
             logs = core.logs.copy()
-            logs[: core.unary_count] += rng.gumbel(0, tuning.wandering_noise, core.unary_count)
-            found = search.passed(scaled(logs, rng.choice(tuning.wandering_betas)), means)
-            yield from search.likely(tuning.wandering_draws)
+            logs[: core.unary_count] += rng.gumbel(0, _WANDERING_NOISE, core.unary_count)
+            found = search.passed(scaled(logs, rng.choice(_WANDERING_BETAS)), means)
+            yield from search.likely(_WANDERING_DRAWS)
             search.state = fusion.state
-            means = (means + found) / 2 * (1 - tuning.wandering_pull) + tuning.wandering_pull * search.centre(0.2)
+            means = (means + found) / 2 * (1 - _WANDERING_PULL) + _WANDERING_PULL * search.centre(0.2)
 
 
 def past_helpers(core: Core, limits: Limits) -> Iterator[Array]:

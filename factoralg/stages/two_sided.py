@@ -7,8 +7,6 @@ import numpy as np
 
 from factoralg.engines.truncation.projections import LOWER, UPPER
 from factoralg.errors import ImpossibleEvidence, TooExpensive
-from factoralg.methods.truncated.recentring import Recentring
-from factoralg.methods.truncated.state_search import StateSearch
 from factoralg.methods.variational.mean_field import StructuredMeanField
 from factoralg.methods.variational.possible_states import possible_states
 from factoralg.methods.variational.tree_reweighted import TreeReweighted
@@ -18,6 +16,8 @@ from factoralg.network.runs import log_sum, owners_of
 from factoralg.results import Bounds
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.stages.recentring import Recentring
+from factoralg.stages.state_search import StateSearch
 
 
 def sandwich(run: Recentring) -> tuple[Bounds, Array]:

@@ -9,13 +9,16 @@ import numpy as np
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.tape import STRATIFIED
 from factoralg.engines.truncation.weighing import log_weights, tally
-from factoralg.methods.truncated.tuning import Tuning
 from factoralg.network.core import Core
 from factoralg.network.estimate import COVER, Claim, Estimate, floor_under
 from factoralg.network.rounding import valid_beliefs
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.runtime.jit import Array
 
+_FEW_DRAWS = 10  # fewer say nothing
+_HEAVY_TAILS = 2.5  # weighted draws show about this much less noise than they have
+_HEAVY_LOG_Z = 1.6  # and their log Z this much less
+_UNMET_REGIONS = 1.7  # hard zeros multiply their marginals' error by this, as whole regions go undrawn
 # A belief moves toward the draws' once the squared gap is this multiple of the variance: by itself, or all together.
 _OWN_GAP, _COMMON_GAP = 6.0, 1.5
 
@@ -30,8 +33,8 @@ class _Batch(NamedTuple):
 class ImportancePool:
     """Batches of draws, each about the work of a pass. They may come from different passes."""
 
-    def __init__(self, core: Core, truncation: Truncation, tuning: Tuning) -> None:
-        self._core, self._truncation, self._tuning, self._batches = core, truncation, tuning, list[_Batch]()
+    def __init__(self, core: Core, truncation: Truncation) -> None:
+        self._core, self._truncation, self._batches = core, truncation, list[_Batch]()
         self._rng = np.random.default_rng(0)  # the same model always gets the same answer
 
     def draw(self, means: Array) -> None:
@@ -78,7 +81,7 @@ class ImportancePool:
 
     def corrected(self, beliefs: Array) -> Array:
         """The beliefs, moved toward the draws' as far as the gap exceeds the noise."""
-        if self.worth < self._tuning.few_draws:
+        if self.worth < _FEW_DRAWS:
             return beliefs
         offsets, count, gaps = self._core.shape.offsets, len(self._core.variables), self.beliefs - beliefs
         squares, noises = (reduce_runs(np.add, part, offsets) for part in (gaps**2 + 1e-30, self._variances(beliefs)))
@@ -91,12 +94,12 @@ class ImportancePool:
             return Estimate()
         core, sizes = self._core, self._sizes()
         value = float(np.average([batch.log_z for batch in self._batches], weights=sizes))
-        if self.worth < self._tuning.few_draws:
+        if self.worth < _FEW_DRAWS:
             return Estimate(floor=floor_under(Claim.of(value, math.inf)))
-        log_z = Claim.of(value, self._tuning.heavy_log_z * COVER / math.sqrt(self.worth), measured=True)
-        noise = self._tuning.heavy_tails * np.sqrt(self._variances(beliefs)) + 0.25 / self.worth
+        log_z = Claim.of(value, _HEAVY_LOG_Z * COVER / math.sqrt(self.worth), measured=True)
+        noise = _HEAVY_TAILS * np.sqrt(self._variances(beliefs)) + 0.25 / self.worth
         own, found = noise[: core.unary_count], valid_beliefs(core, self.corrected(beliefs))
-        doubt = self._tuning.unmet_regions if core.has_zeros.any() else 1.0
+        doubt = _UNMET_REGIONS if core.has_zeros.any() else 1.0
         return Estimate(
             log_z,
             Claim(found[: core.unary_count], doubt * COVER * float(own.max()), own),

@@ -12,29 +12,46 @@ from factoralg.engines.population.blocks import BlockMover
 from factoralg.engines.population.path import Mover
 from factoralg.engines.population.pool import Pool, pool_bytes
 from factoralg.engines.population.witnesses import Witnesses
-from factoralg.methods.truncated.tuning import Tuning
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate
 from factoralg.planning.elimination import Graph
 from factoralg.planning.orders import sweep
 from factoralg.runtime.limits import FREE_BYTES, Limits
 
+# Nanoseconds of the largest population for each variable, times 2^τ, which is about the work of the passes.
+_POPULATION_WORK = 2500.0
+# The range of τ that counts: a smaller population checks nothing, and a larger one is for `seconds=`.
+_POPULATION_TAUS = (10.6, 15)
+_POPULATION_VARIABLES = (40, 330)  # on more, a population seldom beats the passes
+_LEAST_SHARE = 0.1  # so the work for each further variable is only this share
+_STEPS_BALANCE = 60.0  # replicas for each step, times the path's length. More steps mix, more replicas vary
+_MEASURING_SHARE = 0.45  # sweeps at the end of the path, for each step along it
+_BLOCK_BITS = 4  # wider blocks cost more than they mix
+_BLOCKS_LEAD = 2.0  # two errors are too noisy to compare unless one is this many times less
+_BLOCKS_BEYOND = 0.4  # they are tried if two rounds of single moves leave this error of log Z
 # The fewest replicas and steps that make a population, and the most steps of a pilot before it hurries.
 _LEAST_REPLICAS, _LEAST_STEPS, _PATIENCE = 4 * ISLANDS, 12, 200
 # A pilot's work, in sweeps of one replica for each step of its patience.
 _PILOT_SWEEPS = 200
 
 
-def allowed_work(core: Core, tau: int, tuning: Tuning) -> float:
+def allowed_work(core: Core, tau: int) -> float:
     """Nanoseconds for the largest population of a run at this width."""
-    count, (fewest, most) = len(core.variables), tuning.population_variables
-    counted = min(max(count, fewest), most) + tuning.least_share * max(count - most, 0)
-    return tuning.population_work * counted * 2.0 ** np.clip(tau, *tuning.population_taus)
+    count, (fewest, most) = len(core.variables), _POPULATION_VARIABLES
+    counted = min(max(count, fewest), most) + _LEAST_SHARE * max(count - most, 0)
+    return _POPULATION_WORK * counted * 2.0 ** np.clip(tau, *_POPULATION_TAUS)
 
 
 def least_work(core: Core) -> float:
     """Of a pilot and a population."""
     return sweep_work(core) * _LEAST_STEPS * (_PILOT_SWEEPS + 2 * _LEAST_REPLICAS)
+
+
+def population_bytes(core: Core, work: float, limits: Limits) -> int:
+    """The most that a round of this work holds. Its replicas are most if its path is shortest."""
+    replicas = max(math.sqrt(_STEPS_BALANCE * work / sweep_work(core)), _LEAST_REPLICAS)
+    states = replicas * (16 * len(core.variables) + 12 * core.unary_count + 64) / 4
+    return int(min(states + 2 * pool_bytes(core), limits.memory))
 
 
 @dataclass
@@ -56,10 +73,8 @@ class _Sampler:
 class Populations:
     """Rounds on one core, whose results add up. If single moves do badly, exact blocks get a round to do better."""
 
-    def __init__(
-        self, witnesses: Witnesses, tuning: Tuning, limits: Limits, rng: np.random.Generator | None = None
-    ) -> None:
-        self._core, self._witnesses, self._tuning, self._samplers = witnesses.core, witnesses, tuning, list[_Sampler]()
+    def __init__(self, witnesses: Witnesses, limits: Limits, rng: np.random.Generator | None = None) -> None:
+        self._core, self._witnesses, self._samplers = witnesses.core, witnesses, list[_Sampler]()
         self._rng = np.random.default_rng(0) if rng is None else rng  # the same model always gets the same answer
         self._memory, self.peak_bytes = limits.memory + FREE_BYTES - pool_bytes(self._core), 0
         self._tried_blocks = self._core.rules is not None  # they would have to move the helpers
@@ -87,18 +102,18 @@ class Populations:
 
     def _try_blocks(self, limits: Limits) -> None:
         """With the work that single moves have had, so that the two errors compare."""
-        [single], tuning, shape = self._samplers, self._tuning, self._core.shape
+        [single], shape = self._samplers, self._core.shape
         log_z, self._tried_blocks = single.pool.estimate().log_z, True
-        if log_z is not None and log_z.error < tuning.blocks_beyond:
+        if log_z is not None and log_z.error < _BLOCKS_BEYOND:
             return
-        order, bits = sweep(Graph.of(shape), 0)[::-1].copy(), max(tuning.block_bits, math.ceil(shape.bits.max()))
+        order, bits = sweep(Graph.of(shape), 0)[::-1].copy(), max(_BLOCK_BITS, math.ceil(shape.bits.max()))
         blocks = BlockMover(self._core, limits, order, bits)
         if (
             blocks.bytes_for(_LEAST_REPLICAS) <= self._memory
             and blocks.work * _PILOT_SWEEPS * _LEAST_STEPS < single.work
         ):
             sampler = self._enlist(blocks, single.work, limits)
-            sampler.handicap = tuning.blocks_lead
+            sampler.handicap = _BLOCKS_LEAD
             self._run(sampler, single.work, 0, limits)
 
     def round(self, work: float, limits: Limits, *, kept: int = 0) -> Harvest:
@@ -110,10 +125,9 @@ class Populations:
         return self._run(min(self._samplers, key=_Sampler.cost), work, kept, limits)
 
     def _run(self, sampler: _Sampler, work: float, kept: int, limits: Limits) -> Harvest:
-        tuning = self._tuning
-        course, measuring = sampler.course, 0.0 if kept else tuning.measuring_share
+        course, measuring = sampler.course, 0.0 if kept else _MEASURING_SHARE
         sweeps = work / course.mover.work / (1 + measuring)
-        steps = math.sqrt(sweeps * max(course.length, 1) / tuning.steps_balance)
+        steps = math.sqrt(sweeps * max(course.length, 1) / _STEPS_BALANCE)
         replicas = max(kept or int(sweeps / steps), _LEAST_REPLICAS)
         while not kept and replicas > 2 * _LEAST_REPLICAS and course.group_bytes(replicas) > self._memory:
             replicas //= 2

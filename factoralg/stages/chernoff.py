@@ -15,14 +15,14 @@ from factoralg.algebra.features import tables_of
 from factoralg.algebra.rules.definitions import AtLeast, denominator
 from factoralg.algebra.scalars import to_floats
 from factoralg.errors import InvalidInput
-from factoralg.methods.choice import log_z_bounds, resolve
 from factoralg.methods.protocol import pinned
-from factoralg.methods.truncated.two_sided import share_bounds
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import reduce_runs
 from factoralg.problem import Problem
 from factoralg.results import Bounds
 from factoralg.runtime.limits import Limits
+from factoralg.stages.choice import log_z_bounds, resolve
+from factoralg.stages.two_sided import share_bounds
 
 
 @dataclass(frozen=True)

@@ -1,1 +1,0 @@
-"""What `seconds=` does: it spends the time where the error falls fastest."""

@@ -1,1 +1,0 @@
-"""Truncated elimination, and the schedules of its passes."""

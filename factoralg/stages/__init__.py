@@ -1,0 +1,1 @@
+"""What `tau=`, `seconds=` and `error=` run: stages, the budgets that choose among them, and one driver."""

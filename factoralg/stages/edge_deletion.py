@@ -1,0 +1,54 @@
+"""The stage of passes that delete edges during elimination, and of importance sampling from them."""
+
+import math
+from dataclasses import dataclass, replace
+
+from factoralg.engines.truncation.projections import LOW_RANK
+from factoralg.network.estimate import Estimate
+from factoralg.planning.plan import PlannedStage
+from factoralg.planning.truncated import MAX_PASSES
+from factoralg.runtime.limits import Limits
+from factoralg.stages.ledger import SETTLED, Ledger
+from factoralg.stages.low_rank import Climb
+from factoralg.stages.pass_plan import PassPlan
+
+_HARDER = 2.0  # zeros, and many states, each slow the passes so much
+
+
+@dataclass
+class EdgeDeleting:
+    """It runs unless the trains have settled the answer. `made` has the records that it left."""
+
+    ledger: Ledger
+    passes: PassPlan
+    climb: Climb
+    made: tuple[Estimate, ...] = ()
+
+    def applies(self) -> bool:
+        if self.climb.record is None:
+            return True
+        error = self.ledger.errors([self.climb.record]).marginals
+        return error >= 1 if self.passes.projection == LOW_RANK else error >= SETTLED or not self.ledger.is_settled
+
+    def next_step(self) -> PlannedStage:
+        core, plan = self.passes.core, self.passes.plan
+        hardships = bool(core.has_zeros.any()) + bool(core.shape.cards.max() > 2)
+        seconds = plan.seconds * min(self.passes.passes / MAX_PASSES, 1) * _HARDER**hardships
+        return PlannedStage("edge deletion", seconds, plan.peak_bytes)
+
+    def take_step(self, limits: Limits) -> float:
+        ledger, witnesses, run = self.ledger, self.ledger.witnesses, self.passes.deleting()
+        run.recentre(run.start(), checked=True)
+        loss = later = witnesses.loss(*run.heard(witnesses))
+        sampled = Estimate() if run.refit() and run.cross_check() else run.sampled()
+        if sampled.log_z is not None:
+            # The draws come from a later pass. Those that reach an error e meet a mode that it undervalues by 1 / e.
+            later = witnesses.loss(*run.heard(witnesses), leeway=max(-math.log(sampled.log_z.error), 0))
+        ledger.plans.append(plan := run.truncation.recorded_plan(run.passes))
+        ledger.passes = run.passes
+        self.made = (
+            ledger.enter("edge deletion", replace(run.estimate(), source=plan), loss),
+            ledger.enter("importance sampling", replace(sampled, source=plan), later),
+        )
+        ledger.seek_floor(limits)
+        return ledger.errors(self.made).marginals

@@ -1,0 +1,37 @@
+"""The stages of marginals and log Z within a width, in the order in which they may run."""
+
+from __future__ import annotations
+
+from factoralg.network.estimate import Estimate
+from factoralg.stages.annealing import POPULATION_SHARES, Annealing
+from factoralg.stages.driver import Stage
+from factoralg.stages.edge_deletion import EdgeDeleting
+from factoralg.stages.ledger import Ledger
+from factoralg.stages.low_rank import Climb, LowRankPass
+from factoralg.stages.pass_plan import PassPlan
+from factoralg.stages.populations import allowed_work
+from factoralg.stages.witnessing import Witnessing
+
+
+class WithinWidth:
+    """The trains stop at a `goal`, if that is given, and otherwise at what the width promises."""
+
+    def __init__(self, ledger: Ledger, passes: PassPlan, goal: float | None = None) -> None:
+        self._climb = Climb(ledger, passes, goal)
+        self.trains = [LowRankPass(self._climb, plan) for plan in passes.trains]
+        self.deleting = EdgeDeleting(ledger, passes, self._climb)
+        self.passes: list[Stage] = [Witnessing(ledger), *self.trains, self.deleting]
+        self.populations: list[Annealing] = []
+        if passes.is_whole and not (passes.projection and passes.trains):
+            work = allowed_work(passes.core, passes.plan.tau)
+            for size, share in POPULATION_SHARES.items():
+                self.populations.append(Annealing(ledger, share * work, f"{size} population", must_compete=share == 1))
+
+    @property
+    def stages(self) -> list[Stage]:
+        return [*self.passes, *self.populations]
+
+    @property
+    def made(self) -> list[Estimate]:
+        """The records that the passes left."""
+        return [*([] if self._climb.record is None else [self._climb.record]), *self.deleting.made]
