@@ -4,15 +4,21 @@ import math
 from dataclasses import dataclass, replace
 
 from factoralg.engines.truncation.projections import LOW_RANK
+from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate
 from factoralg.planning.plan import PlannedStage
-from factoralg.planning.truncated import MAX_PASSES
+from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.runtime.limits import Limits
 from factoralg.stages.ledger import SETTLED, Ledger
 from factoralg.stages.low_rank import Climb
 from factoralg.stages.pass_plan import PassPlan
 
 _HARDER = 2.0  # zeros, and many states, each slow the passes so much
+
+
+def deletion_seconds(core: Core, plan: TruncatedPlan) -> float:
+    """Of a whole run."""
+    return plan.seconds * _HARDER ** (bool(core.has_zeros.any()) + bool(core.shape.cards.max(initial=0) > 2))
 
 
 @dataclass
@@ -31,9 +37,8 @@ class EdgeDeleting:
         return error >= 1 if self.passes.projection == LOW_RANK else error >= SETTLED or not self.ledger.is_settled
 
     def next_step(self) -> PlannedStage:
-        core, plan = self.passes.core, self.passes.plan
-        hardships = bool(core.has_zeros.any()) + bool(core.shape.cards.max() > 2)
-        seconds = plan.seconds * min(self.passes.passes / MAX_PASSES, 1) * _HARDER**hardships
+        plan = self.passes.plan
+        seconds = deletion_seconds(self.passes.core, plan) * min(self.passes.passes / MAX_PASSES, 1)
         return PlannedStage("edge deletion", seconds, plan.peak_bytes)
 
     def take_step(self, limits: Limits) -> float:

@@ -13,6 +13,7 @@ from factoralg.planning.search import SECOND, Strategy, search
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import clock
+from factoralg.stages.edge_deletion import deletion_seconds
 from factoralg.stages.jobs import FIRST_LINK, Job
 from factoralg.stages.populations import allowed_work, least_work
 from factoralg.stages.truncated import FEW_PASSES, Truncated
@@ -118,10 +119,12 @@ class Widening:
     def next_step(self) -> PlannedStage:
         if self.runs:  # each step of τ about doubles the time
             seconds = self.runs[-1].seconds * 2.0 ** (self._next - self.tau)
-        elif self._next <= FIRST_TAU or self._planning.strategy is None:
+        elif self._next <= FIRST_TAU or self._planning.strategy is None or not self._planning.strategy.width:
             seconds = FIRST_LINK * self._job.problem.core.links
         else:
-            seconds = TruncatedPlan(self._planning.strategy, self._next, (), 0).seconds
+            seconds = deletion_seconds(
+                self._job.problem.core, TruncatedPlan(self._planning.strategy, self._next, (), 0)
+            )
         return PlannedStage(f"passes at tau={self._next}", seconds, 0)
 
     def take_step(self, limits: Limits) -> float:

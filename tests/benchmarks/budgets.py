@@ -27,7 +27,7 @@ def competition():
             exact = timed(partial(fa.marginals, load("uai2014", name), method=fa.Exact(max_seconds=60)))[0]
         for error, own in found.items():
             seconds, marginals = timed(partial(fa.marginals, load("uai2014", name), error=error, seconds=60))
-            own.append((seconds, errors("uai2014", name, marginals).max(), exact, marginals.exact))
+            own.append((seconds, errors("uai2014", name, marginals.values()).max(), exact, marginals.exact))
         row(name, exact, *(cell for own in found.values() for cell in (own[-1][0], f"{own[-1][1]:.0e}")))
     header("`error=`", "Within it", "Within twice the exact time and 0.3 s", "Answered exactly", "Seconds", "Exact, s")
     for error, own in found.items():
