@@ -13,7 +13,19 @@ from factoralg.cli.commands import app
 
 # Users get these modules' classes and never build them. These members of theirs take or give internal types.
 RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference", "tables"
-INTERNAL = {"of", "of_some", "joined", "after", "estimated", "summary", "flat", "accumulator", "on_states", "counting"}
+INTERNAL = {
+    "of",
+    "of_some",
+    "joined",
+    "after",
+    "in_stages",
+    "estimated",
+    "summary",
+    "flat",
+    "accumulator",
+    "on_states",
+    "counting",
+}
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *(page for page in ROOT.glob("docs/*.md") if page.stem != "architecture")]
 

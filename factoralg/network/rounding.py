@@ -45,7 +45,9 @@ def log_range(logs: Array) -> float:
 
 
 def ceiling(core: Core) -> float:
-    """No log Z is larger: every coupling is at its best entry."""
+    """No log Z is larger: every coupling is at its best entry. Helpers that the rest decide add no states."""
     tops = reduce_runs(np.maximum, core.logs, core.shape.offsets)
     unaries = np.exp(core.logs[: core.unary_count] - spread(tops[: len(core.variables)], core.shape.state_starts))
-    return float(tops.sum() + np.log(reduce_runs(np.add, unaries, core.shape.state_starts)).sum())
+    sums = np.log(reduce_runs(np.add, unaries, core.shape.state_starts))
+    decided = core.rules is not None and not core.rules.has_noisy
+    return float(tops.sum() + (sums[core.shown[core.shape.state_starts[:-1]]] if decided else sums).sum())

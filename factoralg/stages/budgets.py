@@ -54,6 +54,8 @@ class _Budget:
 
     def _opening(self) -> Iterator[Turn]:
         """A quick order, and the exact run if that makes it quick too."""
+        if self._job.is_done:
+            return
         yield Turn(self._planning.roughly(SECOND * self._seconds), self._first)
         if (strategy := self._planning.strategy) is not None:
             quick = strategy.cost < SECOND * max(self._quick_seconds(), UNNOTICED / 10)

@@ -42,6 +42,8 @@ UNNOTICED = 0.05  # seconds that a first answer may always take
 FIRST_LINK = 3e-6  # seconds of the first, narrow passes for each link
 LARGE_SHARE = 0.3  # if those would take more of the time, a rough answer comes before them
 _FIRST_SHARE = 0.06  # and takes this
+_ROUGH_LINK = 1e-7  # but at least so many seconds for each link, to set itself up
+_LARGE_TABLES = 50  # links for each variable of each table, beyond which planning takes far less than that
 _CHECK_SHARE = 0.25  # of the time of wider passes, for the population that keeps pace with them
 # A noisy error that has just dipped below the target is likely to be too small, so it must reach this share of it.
 _NOISY_SHARE = 0.8
@@ -98,7 +100,11 @@ class Job(Generic[Answer]):
             self.answer()
 
     def answer(self) -> Answer:
-        """The best so far, or else a rough one, which no deadline interrupts."""
+        """The best so far, or else the quickest, which no deadline interrupts. On large tables that may be exact."""
+        core = self.problem.core
+        if self.found is None and core.links > _LARGE_TABLES * len(core.shape.members):
+            with suppress(TooExpensive):
+                self.solve(Exact(max_seconds=_ROUGH_LINK * core.links), self._limits.unhurried())
         return self.keep(self._rough_answer(self._limits.unhurried())) if self.found is None else self.found
 
     def _rough_answer(self, limits: Limits) -> Answer:

@@ -48,6 +48,8 @@ _TOP_RANK_SHARE = 0.1  # and reaches its last one in this share of runs
 _DENSE = 12  # with more neighbours for each variable, a population usually beats the passes
 # Seconds of planning: in all, and for each variable of each table.
 _PLANNING, _PLANNING_SLOT = 0.005, 2e-5
+# A stage holds up to this multiple of the arrays that it counts, and these bytes of records and scratch.
+_HEADROOM, _UNCOUNTED_BYTES = 1.25, 8 << 20
 
 
 @brief
@@ -135,7 +137,7 @@ class Truncated:
             return passes.plan(problem, limits)
         within = WithinWidth(Ledger(passes.core, limits.holding(passes.plan.peak_bytes)), passes)
         planning = PlannedStage("planning", _PLANNING + _PLANNING_SLOT * len(passes.core.shape.members), 0)
-        stages = [planning, *(stage.next_step() for stage in within.stages)]
+        stages = [planning, *(_with_headroom(stage.next_step(), limits.memory) for stage in within.stages)]
         plan = passes.trains[-1] if passes.trains and self.projection else passes.plan.allowing(passes.trains)
         return plan.in_stages(stages, planning.seconds + _usual_seconds(within, passes), _likely_stage(within, passes))
 
@@ -178,6 +180,11 @@ class Truncated:
             work = allowed_work(core := working_core(problem, limits), self.tau)
             return run.sample(problem, affordable_draws(core, work, limits), rng, limits)
         return weighted_draws(run, None, rng) if run.is_whole else None
+
+
+def _with_headroom(stage: PlannedStage, memory: int) -> PlannedStage:
+    roomy = min(int(_HEADROOM * stage.peak_bytes) + _UNCOUNTED_BYTES, memory)
+    return PlannedStage(stage.name, stage.seconds, max(stage.peak_bytes, roomy))
 
 
 def _usual_seconds(within: WithinWidth, passes: PassPlan) -> float:

@@ -76,7 +76,7 @@ def predictions():
             overs.append(seconds / plan.most_seconds)
             memories.append((max(stage.peak_bytes for stage in ran), peak))
         predicted, peaks = np.transpose(memories)
-        ratios, large = (predicted + (4 << 20)) / peaks, predicted > 50e6
+        ratios, large = predicted / peaks, predicted > 50e6
         shares = np.mean(np.abs(np.log(times)) < np.log(3)), np.mean(np.less(overs, 1.5))
         row(
             tau,

@@ -37,7 +37,7 @@ def test_best_states_that_a_bound_proves(name, best):
 
 
 def test_a_refusal_gives_the_gap_that_was_reached():
-    with pytest.raises(fa.TooExpensive, match="Pass tau=.* a gap of"):
+    with pytest.raises(fa.TooExpensive, match="Pass error=.* a gap of"):
         fa.most_probable(fa.families.boltzmann(150, 3000))
 
 

@@ -12,6 +12,7 @@ from factoralg.algebra.scalars import Scalar, exact_logs, is_symbolic, rational,
 from factoralg.network.runs import to_logs
 from factoralg.network.shape import scaled
 from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached
 
 ON = np.array([0, 1])
 
@@ -84,12 +85,12 @@ class Accumulator:
         """For an output whose state of this index is on. As built, it is the second."""
         return self if state else replace(self, ends=self.ends[:, ::-1])
 
-    @property
+    @cached
     def scope(self) -> tuple[int, ...]:
         inputs = dict.fromkeys(v for term in self.terms for v in term.scope)
         return (*inputs, *([] if self.output is None else [self.output]))
 
-    @property
+    @cached
     def is_noisy(self) -> bool:
         """Only a noisy-or is: each of its terms adds 0 or 1, and it has two rows."""
         return any(term.chance != 1 for term in self.terms)
@@ -100,12 +101,12 @@ class Accumulator:
             return self.cycles or variable == self.output
         return not self.is_noisy and bool(((self.ends == 0) | (self.ends == 1)).all())
 
-    @property
+    @cached
     def live(self) -> Array:
         """The rows that have any weight."""
         return np.flatnonzero((self.ends != 0).any(axis=1))
 
-    @property
+    @cached
     def states(self) -> int:
         """How many partial totals can still matter."""
         return len(self.ends) if self.cycles else int(self.live.max(initial=0)) + 1

@@ -25,6 +25,10 @@ from factoralg.runtime.limits import Limits
 
 # A rule on so few variables is no wider as a table.
 SMALL_RULE = 3
+# Seconds to chain one term. If they would take more than this share of the time left, rules this short become tables.
+_TERM_SECONDS, _CHAINING_SHARE, _HURRIED_RULE = 5e-5, 0.3, 6
+# A wait of so many seconds is never saved that way.
+_UNNOTICED = 0.3
 # The most parents of a noisy-or whose table may stand in for its helpers.
 MAX_PARENTS = 16
 # To a sampler, a parent that never fails is one that fails with the chance e^-this.
@@ -95,6 +99,8 @@ def written_out(
 ) -> WrittenOut:
     """The tables hold under the problem's evidence or more. Their helpers may be maximised too, unless `summed`."""
     tables, whole, left = list[Table](), list[Accumulator](), list[Accumulator]()
+    chaining = _TERM_SECONDS * sum(len(rule.terms) for rule in problem.rules)
+    small = _HURRIED_RULE if chaining > max(_CHAINING_SHARE * limits.remaining, _UNNOTICED) else SMALL_RULE
     for rule in problem.rules:
         rest = rule.given(problem.known)
         as_table = rest.is_noisy and (not summed or rule.power != 1)
@@ -106,7 +112,7 @@ def written_out(
                 f"{problem.model.variables[rule.scope[-1]]!r}, because which of its parents acted can only be summed "
                 f"over. It has {len(rest.terms)} parents; the limit is {MAX_PARENTS}."
             )
-        elif as_table or not rest.terms or max(len(rest.scope), len(rest.terms)) <= SMALL_RULE:
+        elif as_table or not rest.terms or max(len(rest.scope), len(rest.terms)) <= small:
             tables.append(Table(rest.scope, rest.table(), power=rule.power))
         else:
             whole.append(rule if rest.is_noisy else rest)

@@ -126,7 +126,7 @@ def test_a_refusal_names_a_tau_only_if_one_fits(side, memory, fits):
     watcher.advance = lambda stage, fraction: spent.append(fraction)
     with (
         watching(watcher),
-        pytest.raises(fa.TooExpensive, match="Pass tau=" if fits else "at the least tau") as refusal,
+        pytest.raises(fa.TooExpensive, match="Pass error=.* or tau=" if fits else "at the least tau") as refusal,
     ):
         fa.infer(model, memory=memory)
     assert max(spent) < 0.1  # of the planner's whole effort
@@ -150,7 +150,7 @@ def test_seconds_gives_an_exact_answer_if_it_can_and_offers_the_best_so_far():
     model, watcher = fa.families.spin_glass(40), Watcher()
     with watching(watcher):
         result = fa.infer(model, seconds=0.01)
-    assert result.kind == "estimate" and watcher.best is result
+    assert result.kind == "estimate" and watcher.best.log_z == result.log_z
     lower, upper = fa.log_partition_bounds(model, seconds=0.5)
     assert lower < fa.log_partition(model, tau=10) < upper
     assert not fa.sample(model, 5, seconds=0.1).exact
