@@ -29,3 +29,25 @@ def awkward(seed, graph, states, tables, scale, regions, zeros, evidence):
     return fa.Model.from_arrays(fields, edges, np.where(banned, -np.inf, pairs)).condition(
         {v: int(planted[v]) for v in observed}
     )
+
+
+def _parity(scope, odd, strength=None):
+    holds = np.indices([2] * len(scope)).sum(axis=0) % 2 == odd
+    return fa.Factor(scope, 1.0 * holds) if strength is None else fa.Factor.from_log(scope, strength * holds)
+
+
+def syndrome(seed, bits=48, chance=1e-4, as_tables=False):
+    """Six flips in a random (3, 6) code, seen through its checks."""
+    rng = np.random.default_rng(seed)
+    rows = rng.permutation(np.repeat(np.arange(bits), 3)).reshape(-1, 6)
+    checks = [np.flatnonzero(np.bincount(row, minlength=bits) % 2).tolist() for row in rows]
+    flipped = set(rng.choice(bits, 6, replace=False).tolist())
+    check = _parity if as_tables else lambda scope, odd: fa.Parity(scope, odd=odd)
+    priors = [fa.Factor([v], [1 - chance, chance]) for v in range(bits)]
+    return fa.Model([*(check(own, len(flipped & set(own)) % 2 == 1) for own in checks), *priors])
+
+
+def soft_parities(seed):
+    rng = np.random.default_rng(seed)
+    checks = [_parity(rng.choice(60, 4, False).tolist(), rng.integers(2), 4.0) for _ in range(42)]
+    return fa.Model([*checks, *(fa.Factor.from_log([v], [0, rng.normal()]) for v in range(60))])

@@ -13,7 +13,7 @@ from factoralg.network.estimate import Claim, Estimate, bounded, combine
 from factoralg.network.rounding import ceiling, rounding_margin
 from factoralg.network.runs import run_argmax
 from factoralg.problem import Problem
-from factoralg.results import ESTIMATE, LOWER_BOUND, UPPER_BOUND, Inference
+from factoralg.results import ESTIMATE, EXACT, LOWER_BOUND, UPPER_BOUND, Inference
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -61,6 +61,8 @@ def answer_of(problem: Problem, core: Core, records: Iterable[Estimate], method:
     """The result that the records of some stages support."""
     found = combine(records)
     assert found.log_z and found.marginals and found.beliefs is not None
+    if found.is_exact:
+        return Inference.of(problem, core, found.beliefs, found.log_z.value, EXACT, method, **details)
     log_z, error = _stated(core, found.log_z, found.floor), float(min(found.marginals.error + _LEAST_ERROR, 1))
     made = Inference.of(
         problem, core, found.beliefs, log_z.value, ESTIMATE, method, error=error, log_z_error=log_z.error, **details

@@ -32,18 +32,22 @@ _FLOOR_MARGIN, _MARKOV_MARGIN = 1.5, 4.0
 _SHOWN_SHARE = 0.5
 # Marginals this far from their symmetric mean are those of one mode out of several equal ones.
 _BROKEN = 0.2
+# Where a few rows hold more than one part in so many of Z, others as heavy may lie anywhere.
+_PEAKED = 3.0
 
 
 @dataclass(frozen=True, eq=False)
 class Claim:
     """Some values, and how far off any of them may be.
 
-    `noise` has their standard errors if independent draws measured them. Otherwise the error is the stage's own word.
+    `noise` has their standard errors if independent draws measured them. Otherwise the error is the stage's own word,
+    unless bounds have proven it.
     """
 
     values: Array
     error: float
     noise: Array | None = None
+    is_proven: bool = False
 
     @staticmethod
     def of(value: float, error: float, *, measured: bool = False) -> Claim:
@@ -58,7 +62,7 @@ class Claim:
 
     def about(self, wanted: Array) -> Claim:
         """With 0 for the values that are not wanted."""
-        return Claim(self.values * wanted, self.error, None if self.noise is None else self.noise * wanted)
+        return replace(self, values=self.values * wanted, noise=None if self.noise is None else self.noise * wanted)
 
     def gap(self, other: Claim) -> float:
         return float(np.abs(self.values - other.values).max(initial=0))
@@ -83,6 +87,20 @@ class Symmetry:
         return np.array_equal(lowest, highest)
 
 
+@dataclass(frozen=True)
+class BlindSpot:
+    """Log weights: of a mode that no stage could be sure to find, and of the few heaviest rows that were found."""
+
+    unseen: float
+    heaviest: float
+
+    def doubt(self, log_z: float) -> float:
+        """What it may add to log Z. Such a mode is to be feared only as far as the weight is known to be peaked."""
+        peaked = _PEAKED * math.exp(min(self.heaviest - log_z, 0))
+        feared = -math.log1p(-(peaked**2)) if peaked < 1 else math.inf
+        return min(float(np.logaddexp(0, self.unseen - log_z)), feared)
+
+
 @dataclass(frozen=True, eq=False)
 class Estimate:
     """The record that every stage returns. A stage leaves out what it has nothing to say about."""
@@ -95,6 +113,8 @@ class Estimate:
     floor: float = -math.inf  # a log Z that has been shown to be reached
     ceiling: float = math.inf
     state_floors: Array | None = None  # for each state, a log weight that the states with it have been shown to reach
+    blind_spot: BlindSpot | None = None
+    is_exact: bool = False
     symmetry: Symmetry | None = None
     source: Any = None  # whatever its maker wants to know it by, if its marginals are the ones that are kept
 
@@ -121,6 +141,8 @@ def floor_under(measured: Claim) -> float:
 def combine(records: Iterable[Estimate]) -> Estimate:
     """The answer that the records support. At least one must have log Z, and one the marginals."""
     listed = list(records)
+    if exact := next((one for one in listed if one.is_exact), None):
+        return exact
     floor, ceiling = max(one.floor for one in listed), min(one.ceiling for one in listed)
     floor = min(floor, ceiling)
     shown = [one.state_floors for one in listed if one.state_floors is not None]
@@ -137,10 +159,13 @@ def combine(records: Iterable[Estimate]) -> Estimate:
     _, log_z = reconciled([one.log_z for one in counters if one.log_z], [misplaced.get(one, 0.0) for one in counters])
 
     found = replace(believers[kept], floor=floor, ceiling=ceiling, state_floors=state_floors, symmetry=symmetry)
-    log_z = replace(log_z, error=min(log_z.error, max(log_z.value - floor, ceiling - log_z.value)))
-    found = replace(found, log_z=log_z, marginals=replace(marginals, error=min(marginals.error, 1.0)))
+    lost = min((one.blind_spot.doubt(log_z.value) for one in listed if one.blind_spot), default=0.0)
+    log_z = replace(log_z, error=min(log_z.error + lost, max(log_z.value - floor, ceiling - log_z.value)))
+    proven = (marginals.gap(one) + one.error for one in claims if one.is_proven)
+    marginals = replace(marginals, error=min(marginals.error - math.expm1(-lost), 1.0, *proven))
+    found = replace(found, log_z=log_z, marginals=marginals)
     if symmetry and symmetry.fixes_marginals:  # which leaves the couplings' beliefs as doubtful as they were
-        entry_error = found.entry_error + min(marginals.error, 1.0)
+        entry_error = found.entry_error + marginals.error
         return replace(found, marginals=Claim(marginals.values, 0.0), entry_error=entry_error, change=0.0)
     return found
 
@@ -167,7 +192,11 @@ def _is_within(claim: Claim, measured: Claim) -> bool:
 
 
 def _refuted(claim: Claim, others: Sequence[Claim]) -> float:
-    """How far off measurements show a stage's own word to be; 0 if none does."""
+    """How far off a proof shows a claim to be, or measurements a stage's own word; 0 if none does."""
+    if claim.is_proven:
+        return 0.0
+    if proofs := [other for other in others if other.is_proven and claim.gap(other) > claim.error + other.error]:
+        return min(claim.gap(other) + other.error for other in proofs)
     measured = [other for other in others if claim.noise is None and other.noise is not None]
     return min((claim.gap(other) + other.error for other in measured if _shows_wrong(other, claim)), default=0.0)
 
@@ -191,9 +220,9 @@ def _shows_wrong(measured: Claim, claim: Claim) -> bool:
 def _contested(claim: Claim, other: Claim) -> float:
     """If the two cannot both be right, the claim's error must reach the other's range. 0 if they can."""
     gap = claim.gap(other)
-    if gap <= claim.error + other.error:
+    if gap <= claim.error + other.error or claim.is_proven:
         return 0.0
-    if claim.noise is not None and other.noise is None:
+    if claim.noise is not None and other.noise is None and not other.is_proven:
         return min(gap + other.error, _MOST_RAISED * claim.error)
     return gap + other.error if other.error <= claim.error else gap
 
@@ -204,7 +233,7 @@ def _evened(record: Estimate, symmetry: Symmetry | None) -> Estimate:
         return record
     own, beliefs = record.marginals.values, symmetry.evened(record.beliefs)
     mean, log_z = beliefs[: len(own)], record.log_z
-    if log_z is not None and log_z.noise is None:
+    if log_z is not None and log_z.noise is None and not log_z.is_proven:
         # A mode's share is the mean's over its own, at the states that it is surest of.
         peaks = symmetry.state_starts[:-1] + run_argmax(own, symmetry.state_starts)
         modes = float(np.max(own[peaks] / mean[peaks]))
@@ -215,7 +244,7 @@ def _evened(record: Estimate, symmetry: Symmetry | None) -> Estimate:
 
 def _held_to(record: Estimate, floor: float, ceiling: float, state_floors: Array | None) -> Estimate:
     """A stage that falls short of what has been shown has missed weight, which may lie anywhere."""
-    if record.log_z is None:
+    if record.log_z is None or record.log_z.is_proven:
         return record
     log_z, marginals = bounded(record.log_z, floor, ceiling), record.marginals
     if marginals is not None:

@@ -27,6 +27,7 @@ from factoralg.stages.first_answers import FirstAnswer
 from factoralg.stages.jobs import FIRST_LINK, LARGE_SHARE, UNNOTICED, BestStateJob, is_large
 from factoralg.stages.marginal_map import MarginalSearch
 from factoralg.stages.pass_plan import train_plans
+from factoralg.stages.proofs import BranchAndBound, BranchAndCut
 from factoralg.stages.rivals import FIRST_TAU
 from factoralg.stages.state_search import BEAMS, beamed, past_helpers, wandering
 from factoralg.stages.truncated import FEW_PASSES, Truncated
@@ -41,6 +42,8 @@ _COMPILING = 2.0  # which has a use even with an empty kernel cache, so no compi
 _MESSAGES_SHARE = 0.3  # for max-product on a model that is too large for passes to be soon done
 _MESSAGES_LINK = 4e-8  # seconds of its iteration for each link, with a share of its decoding
 _LEAST_ITERATIONS = 10  # fewer do not repay its set-up
+_SCOUTING_SHARE = 0.03  # for the search before a proof
+_PROVING_SHARE = 0.7  # of what is left, the most for each way to a proof
 _BEAM_SHARE = 0.5  # of the search's time, for beams that do not far outdo the passes
 _BEAM_VARIABLE = 3e-4  # seconds that the first beam takes for each variable
 BEAM_TAU = 12  # enough for their ranks
@@ -134,6 +137,8 @@ def _turns(job: BestStateJob, possible: bool, limits: Limits) -> Iterator[Turn]:
     core, seconds = job.problem.core, max(limits.remaining, 0)
     if (messages := MaxProduct(job, seconds)).applies():
         yield Turn(messages, limits)
+    if not job.is_done and not is_large(core, LARGE_SHARE * seconds):
+        yield from _proving(job, limits)
     planning = _PLANNING_SLOT * len(core.shape.members)
     if not job.is_done and (not possible or planning < max(_SLOW_SHARE * limits.remaining, UNNOTICED)):
         first = limits.unhurried().within(max(limits.remaining, UNNOTICED))
@@ -142,9 +147,23 @@ def _turns(job: BestStateJob, possible: bool, limits: Limits) -> Iterator[Turn]:
         share = min(max(needed, _BOUNDING_SHARE), _SLOW_SHARE)
         if not hopeless or (is_large(core, LARGE_SHARE * seconds) and not possible):
             share = 1 - _BOUNDING_SHARE
-        yield from TimeBudget(job, limits.within(share * seconds)).turns(_BOUNDING_TAU)
+        yield from TimeBudget(job, limits.within(share * limits.remaining)).turns(_BOUNDING_TAU)
     if (searching := LocalSearch(job, seconds)).applies():
         yield Turn(searching, limits)
+
+
+def _proving(job: BestStateJob, limits: Limits) -> Iterator[Turn]:
+    """A quick exact run; or else a short search, whose state lets a proof drop rows, and then each way to a proof."""
+    seconds = max(limits.remaining, 0)
+    yield from TimeBudget(job, limits).opening()
+    if (scouting := LocalSearch(job, seconds)).applies():
+        yield Turn(scouting, limits.within(_SCOUTING_SHARE * seconds))
+    branching = BranchAndBound(job, own := limits.within(_PROVING_SHARE * limits.remaining))
+    with suppress(OutOfTime):
+        while branching.applies():
+            yield Turn(branching, own)
+    if (cutting := BranchAndCut(job, _PROVING_SHARE * limits.remaining)).applies():
+        yield Turn(cutting, limits)
 
 
 def marginal_best(

@@ -52,7 +52,7 @@ class _Budget:
     def _is_over(self) -> bool:
         return self._limits.remaining < 0 or self._job.is_done or self._widening.error <= _EXACT_ENOUGH
 
-    def _opening(self) -> Iterator[Turn]:
+    def opening(self) -> Iterator[Turn]:
         """A quick order, and the exact run if that makes it quick too."""
         if self._job.is_done:
             return
@@ -74,7 +74,7 @@ class TimeBudget(_Budget):
 
     def turns(self, second_tau: int = 0) -> Iterator[Turn]:
         """Until the deadline, or an answer that is good enough. The second passes are at least `second_tau` wide."""
-        yield from self._opening()
+        yield from self.opening()
         if self._planning.strategy is None or self._job.is_done:
             return
         widening, sampling, limits = self._widening, self._sampling, self._limits
@@ -124,7 +124,7 @@ class AccuracyBudget(_Budget):
 
     def turns(self) -> Iterator[Turn]:
         began, limits = clock(), self._limits
-        yield from self._opening()
+        yield from self.opening()
         while self._planning.strategy is not None and not self._is_over:
             stage, needed = self._soonest()
             exact, step = self._exact_seconds(), stage.next_step().seconds if stage else math.inf

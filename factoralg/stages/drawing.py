@@ -1,9 +1,10 @@
-"""Weighted draws within a width: from a train, from passes centred on each mode, or from a population."""
+"""Weighted draws within a width: from a train, a sparse frontier, passes centred on each mode, or a population."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -16,6 +17,7 @@ from factoralg.engines.truncation.low_rank import LowRank, Trail
 from factoralg.engines.truncation.tape import INDEPENDENT
 from factoralg.engines.truncation.walks import Walk
 from factoralg.engines.truncation.weighing import log_weights
+from factoralg.errors import TooExpensive
 from factoralg.methods.sampling.harvests import from_harvest, relabelled
 from factoralg.network.core import Core
 from factoralg.network.estimate import COVER
@@ -27,6 +29,7 @@ from factoralg.results import Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.stages.annealing import POPULATION_SHARES
+from factoralg.stages.frontier_draws import Rival, frontier_draws
 from factoralg.stages.ledger import LOST_DOUBT
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.populations import Populations, allowed_work
@@ -135,26 +138,28 @@ def _evenness(logs: Array) -> float:
     return float(weights.mean() ** 2 / np.mean(weights**2))
 
 
-def _trials(pass_plan: PassPlan, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
+def _train_trials(pass_plan: PassPlan, witnesses: Witnesses, rng: np.random.Generator) -> Iterator[_Trial]:
     """Ever costlier ones, while the draws are uneven."""
-    limits, best = pass_plan.limits, 0.0
-    if plans := pass_plan.trains:
-        engine, first = LowRank(pass_plan.core, plans[0].sweep, limits), plans[0]
-        if first.rank > DRAWING_RANK:
-            plans = [TrainPlan(first.sweep, DRAWING_RANK, first.names, limits.memory, first.tau), *plans]
-        for plan in plans:
-            if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
-                yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, rng))
-                if (best := max(best, trial.share)) > EVEN_WORTH:
-                    return
-    if best > _POOR_WORTH:
+    if not (plans := pass_plan.trains):
         return
+    limits, first = pass_plan.limits, plans[0]
+    engine = LowRank(pass_plan.core, first.sweep, limits)
+    if first.rank > DRAWING_RANK:
+        plans = [TrainPlan(first.sweep, DRAWING_RANK, first.names, limits.memory, first.tau), *plans]
+    for plan in plans:
+        if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
+            yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, rng))
+            if trial.share > EVEN_WORTH:
+                return
+
+
+def _pass_trial(pass_plan: PassPlan, witnesses: Witnesses, rng: np.random.Generator) -> _Trial:
     passes = _FromPasses(pass_plan.deleting())
     trial = _Trial(passes, witnesses, rng)
     while trial.loss.peak is not None and trial.loss.ratio > _LEAST_LOSS and len(passes) < _MOST_MODES:
         passes.add(trial.loss.peak)
         trial = _Trial(passes, witnesses, rng)
-    yield trial
+    return trial
 
 
 def weighted_draws(pass_plan: PassPlan, count: int | None, rng: np.random.Generator) -> Samples:
@@ -162,7 +167,18 @@ def weighted_draws(pass_plan: PassPlan, count: int | None, rng: np.random.Genera
     problem, core, limits = pass_plan.problem, pass_plan.core, pass_plan.limits
     witnesses, work = Witnesses(core, limits), allowed_work(core, pass_plan.plan.tau)
     wanted = count or affordable_draws(core, work, limits)
-    best = max(_trials(pass_plan, witnesses, rng), key=lambda trial: trial.share)
+    best = max(_train_trials(pass_plan, witnesses, rng), key=lambda trial: trial.share, default=None)
+    share = 0.0 if best is None else best.share
+    if share <= EVEN_WORTH or core.has_zeros.any():  # witnesses cannot move among zeros, so they may miss a mode too
+        drawn = best.loss.log_z if best else None
+        rival = Rival(share, math.inf if drawn is None else drawn.value + drawn.error + 1 / wanted)
+        with suppress(TooExpensive):
+            if (draws := frontier_draws(pass_plan, wanted, rival, rng)) is not None:
+                return draws
+    if best is None or share <= _POOR_WORTH:
+        trial = _pass_trial(pass_plan, witnesses, rng)
+        best = trial if best is None or trial.share > share else best
+        del trial
     populations = Populations(witnesses, limits, rng)
     if best.share < _POOR_WORTH and pass_plan.is_whole and populations.fit:
         # A first round shows what a population is worth. Choosing by the draws that count would bias their Z.

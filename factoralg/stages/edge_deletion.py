@@ -3,7 +3,7 @@
 import math
 from dataclasses import dataclass, replace
 
-from factoralg.engines.truncation.projections import LOW_RANK
+from factoralg.engines.truncation.projections import LOW_RANK, SPARSE
 from factoralg.network.core import Core
 from factoralg.network.estimate import Estimate
 from factoralg.planning.plan import PlannedStage
@@ -13,6 +13,7 @@ from factoralg.stages.ledger import SETTLED, Ledger
 from factoralg.stages.low_rank import Climb
 from factoralg.stages.pass_plan import PassPlan
 
+GOOD_WITHOUT = 1e-3  # where frontiers reach this error, the weight is peaked, and the passes do worse
 _HARDER = 2.0  # zeros, and many states, each slow the passes so much
 
 
@@ -23,18 +24,20 @@ def deletion_seconds(core: Core, plan: TruncatedPlan) -> float:
 
 @dataclass
 class EdgeDeleting:
-    """It runs unless the trains have settled the answer. `made` has the records that it left."""
+    """It runs unless trains have settled the answer or its error is below `goal`. `made` has its records."""
 
     ledger: Ledger
     passes: PassPlan
     climb: Climb
+    goal: float
     made: tuple[Estimate, ...] = ()
 
     def applies(self) -> bool:
-        if self.climb.record is None:
-            return True
-        error = self.ledger.errors([self.climb.record]).marginals
-        return error >= 1 if self.passes.projection == LOW_RANK else error >= SETTLED or not self.ledger.is_settled
+        if self.passes.projection == SPARSE:
+            return not self.ledger.has_answer
+        if self.passes.projection == LOW_RANK and self.climb.record is not None:
+            return self.ledger.errors([self.climb.record]).marginals >= 1
+        return not self.climb.has_settled and self.ledger.errors().marginals > self.goal
 
     def next_step(self) -> PlannedStage:
         plan = self.passes.plan
@@ -45,7 +48,8 @@ class EdgeDeleting:
         ledger, witnesses, run = self.ledger, self.ledger.witnesses, self.passes.deleting()
         run.recentre(run.start(), checked=True)
         loss = later = witnesses.loss(*run.heard(witnesses))
-        sampled = Estimate() if run.refit() and run.cross_check() else run.sampled()
+        is_needless = ledger.has_reached(SETTLED)  # no draws would do as well
+        sampled = Estimate() if (run.refit() and run.cross_check()) or is_needless else run.sampled()
         if sampled.log_z is not None:
             # The draws come from a later pass. Those that reach an error e meet a mode that it undervalues by 1 / e.
             later = witnesses.loss(*run.heard(witnesses), leeway=max(-math.log(sampled.log_z.error), 0))

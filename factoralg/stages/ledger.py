@@ -34,7 +34,7 @@ class Errors(NamedTuple):
 
 
 class Ledger:
-    """A stage that runs again replaces its own record. `vouched` has a train's, if witnesses could have refuted it."""
+    """A stage that runs again replaces its own record. `vouched` has those that need no population's check."""
 
     witnesses: Witnesses
 
@@ -43,7 +43,7 @@ class Ledger:
         self.limits = limits
         self._rng = rng
         self.records = {"free bounds": Estimate(ceiling=ceiling(core) + rounding_margin(core))}
-        self.vouched: list[Estimate] = []
+        self.vouched: dict[str, Estimate] = {}
         self.plans: list[Plan] = []
         self.passes = 0
 
@@ -59,12 +59,14 @@ class Ledger:
     def replicas(self) -> int:
         return self.populations.replicas if self.has_witnesses else 0
 
-    def enter(self, name: str, record: Estimate, loss: Loss) -> Estimate:
+    def enter(self, name: str, record: Estimate, loss: Loss | None = None) -> Estimate:
         """With what the witnesses and its own draws have shown. What it says of helpers is no part of the answer."""
         if record.marginals is not None and self.core.rules is not None:
             record = replace(record, marginals=record.marginals.about(self.core.shown))
-        record = record.lacking(LOST_DOUBT * loss.ratio).off_by(loss.contradiction(record.log_z))
-        self.records[name] = replace(record, floor=max(record.floor, loss.floor))
+        if loss is not None:
+            record = record.lacking(LOST_DOUBT * loss.ratio).off_by(loss.contradiction(record.log_z))
+            record = replace(record, floor=max(record.floor, loss.floor))
+        self.records[name] = record
         return self.records[name]
 
     def seek_floor(self, limits: Limits) -> None:
@@ -94,7 +96,10 @@ class Ledger:
     @property
     def is_checked(self) -> bool:
         """No answer is believed before something else could have refuted it."""
-        return bool(self.replicas) or self.errors(self.vouched).marginals < SETTLED
+        return bool(self.replicas) or self.errors(list(self.vouched.values())).marginals < SETTLED
+
+    def has_reached(self, goal: float) -> bool:
+        return self.errors().marginals <= goal and self.is_checked
 
     @property
     def is_settled(self) -> bool:

@@ -14,7 +14,7 @@ from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.plan import PlannedStage
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
-from factoralg.stages.ledger import Ledger
+from factoralg.stages.ledger import SETTLED, Ledger
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.recentring import OWN_DRAWS
 
@@ -37,6 +37,19 @@ class Climb:
         self._loss = Loss(math.inf, math.inf)
         self.record: Estimate | None = None
         self.is_over = False
+
+    @property
+    def has_settled(self) -> bool:
+        """Whether other passes of the same width would be wasted."""
+        return (
+            self.record is not None
+            and self._ledger.errors([self.record]).marginals < SETTLED
+            and self._ledger.is_settled
+        )
+
+    @property
+    def has_lost_weight(self) -> bool:
+        return self._last is not None and self._last.lost > 0
 
     @cached
     def _engine(self) -> LowRank:
@@ -65,7 +78,9 @@ class Climb:
         found = judged(ledger.core, ran, self._last, symmetry, plan)
         assert found.marginals and found.log_z
         self.record, self._last = ledger.enter("low rank", found, self._loss), ran
-        ledger.vouched = [self.record] if self._loss.slack < _SHARP_SLACK else []
+        ledger.vouched.pop("low rank", None)
+        if self._loss.slack < _SHARP_SLACK:
+            ledger.vouched["low rank"] = self.record
         ledger.plans.append(plan)
         ledger.passes += 1
         error = found.marginals.error

@@ -9,13 +9,15 @@ from dataclasses import dataclass
 import numpy as np
 
 from factoralg.engines.truncation.passes import Truncation
-from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SQUARES, Projection
+from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SPARSE, SQUARES, Projection
 from factoralg.errors import InvalidInput
 from factoralg.network.core import Core
 from factoralg.network.shape import Name
 from factoralg.planning.frontier import best_sweep
 from factoralg.planning.low_rank import TrainPlan
+from factoralg.planning.sparse import MOST_WORDS, SparsePlan
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
+from factoralg.planning.visits import Visits
 from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
@@ -51,9 +53,18 @@ class PassPlan:
         limits = self.limits if forced else self.limits.holding(plan.peak_bytes)
         return train_plans(self.core, plan.tau, plan.names, limits, forced=forced)
 
+    @cached
+    def sparse(self) -> SparsePlan | None:
+        """None if a frontier is not wanted, or does not fit."""
+        if self.projection != SPARSE and (self.projection or not self.is_whole):
+            return None
+        plan = SparsePlan(self.plan, Visits.against(self.plan.strategy.elimination, self.core.shape.cards))
+        is_short = plan.visits.word_count <= MOST_WORDS or self.projection == SPARSE
+        return plan if is_short and plan.peak_bytes <= self.plan.memory else None
+
     def deleting(self) -> Recentring:
         """A run of edge deletion that has yet to start."""
-        form = None if self.projection == LOW_RANK else self.projection
+        form = None if self.projection in (LOW_RANK, SPARSE) else self.projection
         if form == SQUARES and np.isinf(self.core.logs).any():
             raise InvalidInput("Least squares on log weights cannot take hard zeros. Use projection='probabilities'.")
         if form is None and self.core is not self.problem.core:  # tamed penalties still swamp least squares

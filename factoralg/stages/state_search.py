@@ -15,6 +15,7 @@ from factoralg.engines.local.fusion import Fusion
 from factoralg.engines.local.search import annealed, best_in_block, repaired, spans
 from factoralg.engines.population.lanes import VECTOR
 from factoralg.engines.population.rules import RuleMover
+from factoralg.engines.sparse.branching import best_by_frontier
 from factoralg.engines.truncation.low_rank import LowRank
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
@@ -160,9 +161,19 @@ def bounded_best_state(pass_plan: PassPlan) -> tuple[Array, float]:
         search.decode()
         return min(upper, total)
 
+    def branch() -> float:
+        with suppress(TooExpensive):
+            if pass_plan.sparse is not None:
+                state, found = best_by_frontier(core, pass_plan.sparse, search.state, limits)
+                search.consider(state)
+                return search.log_weight if found is None else min(upper, found)
+        return upper
+
     with suppress(OutOfTime):  # the bound holds after every step, so a deadline loses only the later ones
         if not settled():
             upper = bound(search.centre(1.0))
+        if not settled():
+            upper = branch()
         if not settled() and run.left > 1:
             mild = min(1.0, 4 / max(spans(core).max(), 1e-9))
             upper = bound(search.cool([mild, 1.0, 1.0, 2.0, 2.0, 4.0, 4.0, 8.0][: run.left - 1]))

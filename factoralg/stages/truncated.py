@@ -10,7 +10,7 @@ from functools import partial
 import numpy as np
 
 from factoralg.algebra.names import names_of
-from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SQUARES
+from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SPARSE, SQUARES
 from factoralg.errors import TooExpensive, require_choice, require_count
 from factoralg.methods.answers import working_core
 from factoralg.methods.exact.junction_tree import Exact, core_names
@@ -25,6 +25,7 @@ from factoralg.results import Bounds, Inference, MostProbable, Samples, StageRun
 from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.limits import FREE_BYTES, Limits
 from factoralg.runtime.progress import announce, clock
+from factoralg.stages import two_sided
 from factoralg.stages.drawing import DRAWING_RANK, affordable_draws, weighted_draws
 from factoralg.stages.driver import drive, in_order
 from factoralg.stages.ledger import Ledger
@@ -32,11 +33,10 @@ from factoralg.stages.marginal_map import MarginalSearch
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.populations import allowed_work
 from factoralg.stages.state_search import bounded_best_state
-from factoralg.stages.two_sided import clamped_bounds, tightened
 from factoralg.stages.within_width import WithinWidth
 from factoralg.text import brief
 
-PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK)}
+PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK, SPARSE)}
 FEW_PASSES = 6  # enough to recentre, for an answer that only has to be a start
 _SUMMED_BITS = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
 _NEAR_WIDTH = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
@@ -57,8 +57,8 @@ _HEADROOM, _UNCOUNTED_BYTES = 1.25, 8 << 20
 class Truncated:
     """No working table exceeds 2^tau entries. It is exact, and says so, when `tau` reaches the width.
 
-    `projection` is "least-squares", "probabilities" or "low-rank". By default a lattice gets the last, other binary
-    models without zeros the first, and population annealing checks an answer that has not settled.
+    `projection` is "low-rank", "sparse", "least-squares" or "probabilities". By default they are tried in that order,
+    where they suit the model, and population annealing checks an answer that has not settled.
     A run does at most the work of `passes` passes. `order` fixes the elimination order.
 
     Examples:
@@ -137,17 +137,18 @@ class Truncated:
             return passes.plan(problem, limits)
         within = WithinWidth(Ledger(passes.core, limits.holding(passes.plan.peak_bytes)), passes)
         planning = PlannedStage("planning", _PLANNING + _PLANNING_SLOT * len(passes.core.shape.members), 0)
-        stages = [planning, *(_with_headroom(stage.next_step(), limits.memory) for stage in within.stages)]
-        plan = passes.trains[-1] if passes.trains and self.projection else passes.plan.allowing(passes.trains)
+        stages = [planning, *(_with_headroom(stage.next_step(), passes.plan.memory) for stage in within.stages)]
+        others: list[Plan] = [*passes.trains, *([passes.sparse] if passes.sparse else [])]
+        plan = others[-1] if others and self.projection else passes.plan.allowing(others)
         return plan.in_stages(stages, planning.seconds + _usual_seconds(within, passes), _likely_stage(within, passes))
 
     def bounds(self, problem: Problem, limits: Limits) -> Bounds:
         run = self.pass_plan(problem, limits)
-        return run.bounds(problem, limits) if isinstance(run, Exact) else tightened(run.deleting(), limits)
+        return run.bounds(problem, limits) if isinstance(run, Exact) else two_sided.tightened(run, limits)
 
     def state_bounds(self, problem: Problem, limits: Limits) -> Bounds:
         run = self.pass_plan(problem, limits)
-        return run.state_bounds(problem, limits) if isinstance(run, Exact) else clamped_bounds(run.deleting())
+        return run.state_bounds(problem, limits) if isinstance(run, Exact) else two_sided.state_bounds(run)
 
     def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
         run = self.pass_plan(problem, limits)
@@ -191,6 +192,8 @@ def _usual_seconds(within: WithinWidth, passes: PassPlan) -> float:
     """A run stops as soon as its answer allows, so this is the middle of a range."""
     witnessing, trains = within.passes[0].next_step().seconds, passes.trains
     deleting = within.deleting.next_step().seconds + sum(stage.next_step().seconds for stage in within.populations)
+    if within.sparse is not None:
+        deleting = within.sparse.next_step().seconds + (0 if passes.projection else deleting)
     if not trains:
         return witnessing + deleting
     fitting = witnessing + _USUAL_RANKS * trains[0].seconds + _TOP_RANK_SHARE * trains[-1].seconds
@@ -201,4 +204,6 @@ def _likely_stage(within: WithinWidth, passes: PassPlan) -> str:
     graph = passes.plan.strategy.elimination.graph
     if within.trains:
         return "low rank"
+    if within.sparse is not None and passes.projection:
+        return "sparse frontier"
     return "population" if within.populations and len(graph.neighbours) > _DENSE * len(graph.bits) else "edge deletion"

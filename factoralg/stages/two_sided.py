@@ -12,12 +12,17 @@ from factoralg.methods.variational.possible_states import possible_states
 from factoralg.methods.variational.tree_reweighted import TreeReweighted
 from factoralg.network.core import clamped
 from factoralg.network.rounding import rounding_margin
-from factoralg.network.runs import log_sum, owners_of
+from factoralg.network.runs import log_sum, owners_of, reduce_runs, spread
 from factoralg.results import Bounds
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
+from factoralg.stages.frontiers import Frontiers, Kept
+from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.recentring import Recentring
 from factoralg.stages.state_search import StateSearch
+
+_TIGHT = 1e-6  # bounds that a frontier leaves this near need no further passes
+_ROUNDING = 1e-12  # more than that of a frontier's beliefs
 
 
 def sandwich(run: Recentring) -> tuple[Bounds, Array]:
@@ -45,9 +50,20 @@ def _margin(run: Recentring) -> float:
     return 4 * rounding_margin(run.core)
 
 
-def tightened(run: Recentring, limits: Limits) -> Bounds:
+def _heaviest(passes: PassPlan) -> Kept | None:
+    with suppress(TooExpensive):
+        return None if passes.sparse is None else Frontiers(passes, passes.sparse).bound(_TIGHT)
+    return None
+
+
+def tightened(passes: PassPlan, limits: Limits) -> Bounds:
     """Where the interval is wide, variational bounds may do better. With zeros they also find a finite lower one."""
-    core, bounds = run.core, sandwich(run)[0]
+    kept = _heaviest(passes)
+    bounds = Bounds(-math.inf, math.inf) if kept is None else Bounds(kept.floor, kept.ceiling)
+    if bounds.upper - bounds.lower < _TIGHT:
+        return bounds
+    core, run = passes.core, passes.deleting()
+    bounds &= sandwich(run)[0]
     if bounds.upper - bounds.lower < 1:
         return bounds
     starts = [run.best.beliefs[: core.unary_count] if run.best else run.means(np.ones(core.unary_count))]
@@ -65,7 +81,18 @@ def tightened(run: Recentring, limits: Limits) -> Bounds:
     return bounds
 
 
-def clamped_bounds(run: Recentring) -> Bounds:
+def state_bounds(passes: PassPlan) -> Bounds:
+    """A state has at least its share of what a frontier kept, and at most that and all that was dropped."""
+    if (kept := _heaviest(passes)) is None:
+        return _clamped_bounds(passes.deleting())
+    starts = passes.core.shape.state_starts
+    lower = np.exp(kept.state_floors - kept.ceiling) * (1 - _ROUNDING)
+    others = spread(reduce_runs(np.add, lower, starts), starts) - lower
+    bounds = Bounds(lower, np.minimum(1 - others + _ROUNDING, 1.0))
+    return bounds if kept.gap < _TIGHT else bounds & _clamped_bounds(passes.deleting())
+
+
+def _clamped_bounds(run: Recentring) -> Bounds:
     """On the probability of each state, from bounds on Z with its variable held there: two replays for each state."""
     core, (whole, means) = run.core, sandwich(run)
     owners, starts = owners_of(core.shape.state_starts), core.shape.state_starts

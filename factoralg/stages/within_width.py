@@ -5,24 +5,27 @@ from __future__ import annotations
 from factoralg.network.estimate import Estimate
 from factoralg.stages.annealing import POPULATION_SHARES, Annealing
 from factoralg.stages.driver import Stage
-from factoralg.stages.edge_deletion import EdgeDeleting
+from factoralg.stages.edge_deletion import GOOD_WITHOUT, EdgeDeleting
 from factoralg.stages.ledger import Ledger
 from factoralg.stages.low_rank import Climb, LowRankPass
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.populations import allowed_work
+from factoralg.stages.sparse import GOOD_ENOUGH, SparseWalks
 from factoralg.stages.witnessing import Witnessing
 
 
 class WithinWidth:
-    """The trains stop at a `goal`, if that is given, and otherwise at what the width promises."""
+    """The passes stop at a `goal`, if that is given, and otherwise at what the width promises."""
 
     def __init__(self, ledger: Ledger, passes: PassPlan, goal: float | None = None) -> None:
         self._climb = Climb(ledger, passes, goal)
         self.trains = [LowRankPass(self._climb, plan) for plan in passes.trains]
-        self.deleting = EdgeDeleting(ledger, passes, self._climb)
-        self.passes: list[Stage] = [Witnessing(ledger), *self.trains, self.deleting]
+        plan = passes.sparse
+        self.sparse = None if plan is None else SparseWalks(ledger, passes, plan, self._climb, goal or GOOD_ENOUGH)
+        self.deleting = EdgeDeleting(ledger, passes, self._climb, goal or GOOD_WITHOUT)
+        self.passes: list[Stage] = [Witnessing(ledger), *self.trains, *filter(None, [self.sparse]), self.deleting]
         self.populations: list[Annealing] = []
-        if passes.is_whole and not (passes.projection and passes.trains):
+        if passes.is_whole and not (passes.projection and (passes.trains or passes.sparse)):
             work = allowed_work(passes.core, passes.plan.tau)
             for size, share in POPULATION_SHARES.items():
                 self.populations.append(Annealing(ledger, share * work, f"{size} population", must_compete=share == 1))
@@ -34,4 +37,8 @@ class WithinWidth:
     @property
     def made(self) -> list[Estimate]:
         """The records that the passes left."""
-        return [*([] if self._climb.record is None else [self._climb.record]), *self.deleting.made]
+        return [
+            *filter(None, [self._climb.record]),
+            *(self.sparse.made.values() if self.sparse else ()),
+            *self.deleting.made,
+        ]

@@ -102,7 +102,7 @@ def test_exact_samples_fit_the_distribution(options):
     assert chisquare(observed[possible], 20_000 * oracle.chances[possible]).pvalue > 0.001
 
 
-@pytest.mark.parametrize("tau", [1, 3])
+@pytest.mark.parametrize("tau", [1, 2])
 def test_weighted_samples_fit_the_distribution_and_estimate_z(tau):
     model, oracle = small_model(), Oracle(small_model())
     draws = fa.sample(model, 40_000, rng=0, tau=tau)

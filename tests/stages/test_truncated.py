@@ -84,7 +84,7 @@ def test_two_modes_are_both_found():
     s = fa.spins(18)
     model = fa.Model.from_log_potential(sum(a * b for a, b in itertools.combinations(s, 2)) / 2 + s[0] / 3)
     result = fa.infer(model, tau=6)
-    assert result.kind == "estimate" and largest_error(result, fa.infer(model)) < result.error < 0.01
+    assert largest_error(result, fa.infer(model)) < min(result.error, 1e-4)
 
 
 def test_recomputing_between_checkpoints_gives_the_same_pass():

@@ -73,10 +73,16 @@ class Pool:
 def worth_of(harvest: Harvest, core: Core) -> float:
     """About how many independent draws its replicas are worth. Those that share an ancestor are alike."""
     weights = softmax(harvest.log_weights, np.array([0, harvest.replicas]))
-    shares, islands = weights.reshape(ISLANDS, -1).sum(axis=1), harvest.beliefs[:, : core.unary_count]
+    return float(min(1 / (weights @ weights), islands_worth(harvest, core, weights.reshape(ISLANDS, -1).sum(axis=1))))
+
+
+def islands_worth(harvest: Harvest, core: Core, shares: Array | None = None) -> float:
+    """How many independent draws would scatter as little as its islands do. They count by their Z, or these shares."""
+    shares = softmax(harvest.log_zs, np.array([0, ISLANDS])) if shares is None else shares
+    islands = harvest.beliefs[:, : core.unary_count]
     mean, crowding = shares @ islands, shares @ shares
     if 1 / crowding < _LEAST_WORTH or harvest.log_zs.max() == -np.inf:
         return 1.0
     noise: Array = np.square(shares) @ np.square(islands - mean) / (1 - crowding)
     by_log_z = 1 / max(crowding - 1 / ISLANDS, 1e-300)
-    return float(min(1 / (weights @ weights), by_log_z, 0.25 / (noise.max(initial=0) + 1e-300)))
+    return float(min(by_log_z, 0.25 / (noise.max(initial=0) + 1e-300)))

@@ -9,20 +9,27 @@ from typing import Any
 
 import numpy as np
 
+from factoralg.engines.sparse.frontier import Guide
 from factoralg.engines.truncation import recording, tape
 from factoralg.engines.truncation.projections import PROBABILITIES, SQUARES, Projection
 from factoralg.engines.truncation.recording import POOL, STEPS, USED_WEIGHTS, Full, Recorder
 from factoralg.engines.truncation.tape import Tape
 from factoralg.errors import TooExpensive
-from factoralg.network.runs import spread, starts_of
-from factoralg.network.shape import Shape
+from factoralg.network.runs import ranges, spread, starts_of
+from factoralg.network.shape import Network, Shape
 from factoralg.planning.search import search
 from factoralg.planning.truncated import (
+    ARITY,
     FREE_LISTING,
+    KIND,
     MAX_PASSES,
+    OTHER,
+    SCOPE,
     SIZE,
     SOURCE,
+    SPLIT,
     STORED,
+    TARGET,
     WORK_ROWS,
     TruncatedPlan,
     listing_bytes,
@@ -175,6 +182,21 @@ class Truncation:
         self._conditional |= rate > 0
         beliefs[self._entries] = found
         return beliefs
+
+    def guide(self) -> Guide:
+        """The messages of the last pass: what each sum left, and what each split passed on."""
+        steps, tables, scopes = self._tape.steps[: self._counts[STEPS]], self._tape.tables, self._tape.scopes
+        made = np.where(steps[:, KIND] == SPLIT, steps[:, OTHER], steps[:, TARGET])
+        sends = (steps[:, KIND] >= SPLIT) & (tables[made, ARITY] > 0)
+        places, sent = starts_of(tables[made, SIZE] * sends), tables[made[sends]]
+        heard, scales = np.empty(places[-1]), np.empty(len(steps))
+        arguments = self.last.logs, self.last.projection.code, self.last.tropical, self._conditional
+        for low, high in self._chunks(0, len(steps), 8 * self._chunk):
+            self._call(tape.overhear, self._tape, low, high, *arguments, places, heard, scales)
+        senders = self._order[scopes[tables[steps[:, SOURCE], SCOPE]]]
+        members = self._order[scopes[ranges(sent[:, SCOPE], sent[:, ARITY])]]
+        shape = Shape(self.plan.strategy.shape.cards, starts_of(sent[:, ARITY]), members)
+        return Guide(Network(shape, heard), senders[sends], np.bincount(senders, scales, len(self._order)))
 
     def draw(self, count: int, rng: np.random.Generator, mode: int) -> tuple[Array, Array]:
         """States, as states[variable, draw], from the last pass's conditionals, and each one's log probability."""

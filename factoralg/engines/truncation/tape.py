@@ -187,6 +187,26 @@ def play(tape: Tape, low: int, high: int, logs: Array, form: int, tropical: bool
 
 
 @fused
+def overhear(
+    tape: Tape,
+    low: int,
+    high: int,
+    logs: Array,
+    form: int,
+    tropical: bool,
+    conditional: bool,
+    places: Array,
+    heard: Array,
+    scales: Array,
+) -> None:
+    """Play steps, and copy each one's message to its place in `heard`. `scales` gets each one's part of log Z."""
+    for i in range(low, high):
+        scales[i] = play(tape, i, i + 1, logs, form, tropical, conditional)
+        message = tape.steps[i, OTHER if tape.steps[i, KIND] == SPLIT else TARGET]
+        copy(heard[places[i] : places[i + 1]], values_of(tape.tables, tape.pool, message))
+
+
+@fused
 def rewind(
     tape: Tape, low: int, high: int, gradients: Array, beliefs: Array, form: int, conditional: bool, rate: float
 ) -> None:
