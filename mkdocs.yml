@@ -18,6 +18,7 @@ nav:
       - errors.md
       - bounds.md
       - states.md
+      - pictures.md
       - fitting.md
       - files.md
       - command.md

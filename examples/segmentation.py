@@ -20,7 +20,7 @@ seen = dict(enumerate(map(fa.Likelihood, densities)))
 fit = fa.fit({"coupling": fa.families.potts(SIDE, states=3, coupling=1)}, [seen], tau=10)
 print(fit)
 
-posterior = fa.marginals(fit.model, evidence=seen, tau=10)
+posterior = fa.marginals(fit.model, evidence=densities, tau=10)
 alone, together = densities.argmax(axis=1), posterior.to_array().argmax(axis=1)
 for pair in zip(alone.reshape(SIDE, SIDE), together.reshape(SIDE, SIDE)):
     print(*("".join(" .#"[label] for label in line) for line in pair), sep=" | ")

@@ -134,13 +134,13 @@ def potts(
     require_count("states", states)
     sites, rng = _sites(rows, columns, periodic), generator(rng)
     edges, count = _edges(sites), int(sites.max()) + 1
-    Limits.whole().require_input(float(len(edges)) * states**2, count)
+    Limits.whole().require_input(float(count + states) * states, count)
     if np.ndim(field) < 2:
         field = _values(field, count * states, rng)
     elif np.shape(field) not in ((rows, count // rows, states), (count, states)):
         raise InvalidInput(f"The field must have the shape {(rows, count // rows, states)}, not {np.shape(field)}.")
-    tables = to_floats(_values(coupling, len(edges), rng))[:, None, None] * np.eye(states)
-    return Model.from_arrays(np.reshape(field, (count, states)), edges, tables)
+    scales = to_floats(_values(coupling, len(edges), rng))
+    return Model.from_arrays(np.reshape(field, (count, states)), edges, np.eye(states), scale=scales)
 
 
 def third_order_grid(

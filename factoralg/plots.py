@@ -15,7 +15,7 @@ from factoralg.errors import InvalidInput, require_choice
 from factoralg.network.shape import Name
 from factoralg.planning.elimination import Graph
 from factoralg.planning.plan import Plan
-from factoralg.results import Inference, Marginals
+from factoralg.results import Inference, Marginals, MostProbable, Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import load
 from factoralg.text import printable
@@ -233,19 +233,42 @@ def _label(ax: Any, point: Array, names: Iterable[Name], size: int, box: dict[st
     )
 
 
+def _pixels(found: Marginals | Inference | MostProbable | Samples, state: int) -> tuple[list[Any], Any, str]:
+    """The variables, a number for each, and what that is."""
+    if isinstance(found, MostProbable):
+        labels = found.to_array()
+        labels = labels if labels.dtype.kind in "biuf" else np.unique(list(map(str, labels)), return_inverse=True)[1]
+        return list(found.state), 1.0 * labels, "best state" if found.optimal else "best state found"
+    found = found.marginals if isinstance(found, Inference) else found
+    if not isinstance(found, Marginals | Samples):
+        raise InvalidInput(f"Expected marginals, a best state or samples, not a {type(found).__name__}.")
+    cards = lowered(found.model).cards
+    if len(cards) and not -cards.min() <= state < cards.min():
+        raise InvalidInput(f"state={state} is no index of a state of every variable: one has only {cards.min()}.")
+    if isinstance(found, Samples):
+        return list(found.variables), found.weights @ (found.indices == state % cards), "share of the draws"
+    values = found.flat[np.cumsum(cards) - cards + state % cards]
+    return list(found), values, "probability" if found.exact else "approximate probability"
+
+
 def marginal_image(
-    marginals: Marginals | Inference, shape: tuple[int, int] | None = None, *, state: int = -1, ax: Any = None
+    marginals: Marginals | Inference | MostProbable | Samples,
+    shape: tuple[int, int] | None = None,
+    *,
+    state: int = -1,
+    ax: Any = None,
 ) -> Any:
     """The probability of each variable's last state, or of the one at index `state`, on a grid.
 
+    A best state is drawn as it is. Of samples, it is the weighted share that have that state.
     Variables are named (row, column), or row · columns + column for a grid of `shape`, which is square by default.
 
     Examples:
         >>> import factoralg as fa
         >>> figure = fa.plots.marginal_image(fa.marginals(fa.families.biased_ising(3)), (3, 3))
     """
-    marginals = marginals.marginals if isinstance(marginals, Inference) else marginals
-    names, side = list(marginals), math.isqrt(len(marginals))
+    names, values, label = _pixels(marginals, state)
+    side = math.isqrt(len(names))
     if all(isinstance(name, tuple) and len(name) == 2 for name in names):
         cells = np.array(names).T
         shape = shape or tuple(cells.max(axis=1) + 1)
@@ -256,8 +279,8 @@ def marginal_image(
             raise InvalidInput(f"The variables do not fit a grid of shape {shape}. Pass shape=(rows, columns).")
         cells = np.array(np.divmod(numbers, shape[1]))
     image, ax = np.full(shape, np.nan), _axes(ax)
-    image[tuple(cells)] = [marginals[name][state] for name in names]
-    shown = ax.imshow(image, vmin=0, vmax=1)
-    ax.figure.colorbar(shown, ax=ax, label="probability" if marginals.exact else "approximate probability")
+    image[tuple(cells)] = values
+    shown = ax.imshow(image, vmin=values.min(initial=0), vmax=max(values.max(initial=0), 1))
+    ax.figure.colorbar(shown, ax=ax, label=label)
     ax.set(xticks=[], yticks=[])
     return ax.figure

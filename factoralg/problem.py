@@ -14,10 +14,12 @@ from factoralg.algebra.model import Model, lowered, network_model
 from factoralg.algebra.rules.accumulator import Accumulator
 from factoralg.network.chains import ChainedRules, Helper
 from factoralg.network.core import Core, clamped, reduce
+from factoralg.network.pairwise import Pairwise
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.network.shape import Name, Network, Shape, scaled
 from factoralg.planning.search import Strategy, rough
 from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
 
 
@@ -46,8 +48,9 @@ class Problem:
         self.is_narrow = is_narrow
 
     @staticmethod
-    def of(model: Model) -> Problem:
-        return _Posed(model)
+    def of(model: Model, limits: Limits | None = None) -> Problem:
+        """The model's tables are formed only if they fit within the `limits`."""
+        return _Posed(model, limits)
 
     @staticmethod
     def of_network(network: Network) -> Problem:
@@ -61,6 +64,11 @@ class Problem:
     @property
     def cards(self) -> Array:
         return self.network.shape.cards
+
+    @property
+    def pairwise(self) -> Pairwise | None:
+        """The whole problem, evidence and all, if it is a model of pairs as it stands."""
+        return None
 
     @cached
     def core(self) -> Core:
@@ -175,14 +183,16 @@ class Problem:
 class _Posed(Problem):
     """A model as it stands. Its tables are formed only when they are needed, and it keeps its core for later calls."""
 
-    def __init__(self, model: Model) -> None:
+    def __init__(self, model: Model, limits: Limits | None = None) -> None:
         self.model = model
+        self._limits = limits
         self.rules = lowered(model).accumulators
         self.chains = None
         self.is_narrow = False
 
     @cached
     def network(self) -> Network:  # type: ignore[override]
+        self._require_fit()
         return lowered(self.model).plain.network
 
     @cached
@@ -191,7 +201,24 @@ class _Posed(Problem):
 
     @cached
     def core(self) -> Core:
+        self._require_fit()
         return lowered(self.model).plain.core
+
+    def _require_fit(self) -> None:
+        if self._limits is not None:
+            lowered(self.model).require_fit(self._limits)
+
+    @property
+    def cards(self) -> Array:
+        return lowered(self.model).cards
+
+    @property
+    def pairwise(self) -> Pairwise | None:
+        source = lowered(self.model)
+        return None if source.pairwise is None else source.given_pairs
+
+    def log_weight(self, states: Array) -> Array:
+        return super().log_weight(states) if self.pairwise is None else lowered(self.model).log_weights(states)
 
     def as_model(self) -> Model:
         return self.model

@@ -151,7 +151,8 @@ class FactorMarginals(Sequence[Array]):
 
     @property
     def _shape(self) -> Shape:
-        return lowered(self.model).plain.network.shape
+        source = lowered(self.model).plain
+        return source.network.shape if source.pairwise is None else source.shape
 
     @cached
     def _by_scope(self) -> dict[frozenset[int], int]:
@@ -333,6 +334,13 @@ class Bounds:
         return Bounds(*(side if side.ndim else float(side) for side in sides))
 
 
+def label_array(labels: Sequence[Any]) -> Array:
+    """Of numbers or of text if the labels are all of one such type, and otherwise of the labels themselves."""
+    if set(map(type, labels)) in ({int}, {float}, {bool}, {str}):
+        return np.array(labels)
+    return np.fromiter(labels, object, len(labels))
+
+
 def energy_at(source: Lowered, indices: Array) -> float:
     """Of a model that was built from an energy."""
     if source.scale:
@@ -367,21 +375,30 @@ class MostProbable:
     @staticmethod
     def of(problem: Problem, state: Array, upper_bound: float | None, core: Core | None = None) -> MostProbable:
         """From a state of the core. The bound, found on `core`, is None where the state is known to be the best."""
-        source, indices = lowered(problem.model).plain, problem.core.source_state(state)
-        own = indices[: len(source.cards)]
-        labels = BriefDict(zip(source.variables, map(getitem, source.all_labels, own.tolist())))
-        log_weight = float(problem.log_weight(indices))
-        energy = (energy_at(source, own) if source.is_energy else -log_weight) + 0.0
+        indices = problem.core.source_state(state)
         if upper_bound is None:
-            return MostProbable(labels, log_weight, energy, log_weight, True, indices)
+            return MostProbable.at(problem, indices, None)
         if upper_bound == -math.inf:
             raise ImpossibleEvidence
         core = core or problem.core
         upper_bound += rounding_margin(core)
         if (core.logs == np.rint(core.logs)).all():
             upper_bound = float(np.floor(upper_bound))  # every log weight is a whole number
-        proven = log_weight > -math.inf and upper_bound - log_weight <= weight_tolerance(core, state)
-        return MostProbable(labels, log_weight, energy, max(upper_bound, log_weight), bool(proven), indices)
+        found = MostProbable.at(problem, indices, upper_bound)
+        is_proven = found.log_weight > -math.inf and found.gap <= weight_tolerance(core, state)
+        return replace(found, optimal=bool(is_proven))
+
+    @staticmethod
+    def at(problem: Problem, indices: Array, upper_bound: float | None) -> MostProbable:
+        """From a state of all the problem's variables, and a bound that allows for rounding or None for the best."""
+        source = lowered(problem.model).plain
+        own = indices[: len(source.cards)]
+        listed = map(getitem, source.all_labels, own.tolist()) if source.labels else own.tolist()
+        labels = BriefDict(zip(source.variables, listed))
+        log_weight = float(problem.log_weight(indices))
+        energy = (energy_at(source, own) if source.is_energy else -log_weight) + 0.0
+        upper = log_weight if upper_bound is None else max(upper_bound, log_weight)
+        return MostProbable(labels, log_weight, energy, upper, upper_bound is None, indices)
 
     @staticmethod
     def of_some(
@@ -404,6 +421,13 @@ class MostProbable:
     def gap(self) -> float:
         """How much higher a log weight may be."""
         return 0.0 if self.optimal else self.upper_bound - self.log_weight
+
+    def to_array(self) -> Array:
+        """The labels, in the order of `model.variables` or of `over=`."""
+        return label_array(list(self.state.values()))
+
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
+        return np.asarray(self.to_array(), dtype)
 
     def joined(self, other: MostProbable) -> MostProbable:
         """The better of two answers to one question, with the lower of their bounds."""

@@ -4,11 +4,14 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from factoralg.algebra.labels import is_counting, is_labelled
 from factoralg.algebra.names import name_of
 from factoralg.algebra.scalars import Scalar, rational, table_of
 from factoralg.errors import InvalidInput, unknown
 from factoralg.network.shape import Name
+from factoralg.runtime.jit import Array
 from factoralg.text import brief
 
 Evidence = Mapping[Name, Any]
@@ -88,6 +91,21 @@ def state_weights(name: Name, labels: Sequence[Any], finding: Any) -> tuple[Scal
     states = finding.states if isinstance(finding, OneOf) else finding if isinstance(finding, set) else (finding,)
     allowed = {state_index(name, labels, state) for state in states}
     return tuple(int(i in allowed) for i in range(len(labels)))
+
+
+def likelihood_rows(given: Array, cards: Array) -> Array:
+    """A row for each variable, padded as `Marginals.to_array` is."""
+    shape = len(cards), int(cards.max(initial=0))
+    if given.shape != shape or given.dtype.kind not in "biuf":
+        raise InvalidInput(
+            f"An array of likelihoods must hold numbers and have the shape {shape}, a row for each variable, "
+            f"not {given.dtype} of shape {given.shape}."
+        )
+    weights = given.astype(float)
+    for row, state in np.argwhere(~(weights >= 0) | (weights == np.inf))[:1].tolist():
+        value = "NaN" if np.isnan(weights[row, state]) else f"{weights[row, state]:g}"
+        raise InvalidInput(f"Likelihoods are finite weights of 0 or more, not logs, but row {row} holds {value}.")
+    return weights
 
 
 def as_finding(labels: Sequence[Any], weights: Sequence[Scalar]) -> Any:

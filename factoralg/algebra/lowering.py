@@ -19,6 +19,7 @@ from factoralg.algebra.scalars import Scalar, exact_logs, to_floats
 from factoralg.algebra.switches import on_state
 from factoralg.errors import InvalidInput, TooExpensive, unknown
 from factoralg.network.core import Core, reduce
+from factoralg.network.pairwise import Pairwise
 from factoralg.network.runs import ranges, starts_of
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
@@ -48,7 +49,7 @@ class Ruled:
 
 @dataclass(frozen=True, eq=False)
 class Lowered:
-    """The source is one of: a polynomial, with log p = scale · polynomial; flat tables, perhaps of logs; or a list.
+    """The source is a polynomial, with log p = scale · polynomial; flat tables, perhaps of logs; pairs; or a list.
 
     Or it has rules beside one of those. Then `factors` and `network` hold their whole tables, if those fit.
     """
@@ -61,12 +62,13 @@ class Lowered:
     scale: Scalar = 1
     is_energy: bool = False
     flat: tuple[Shape, Array, bool] | None = None
+    pairwise: Pairwise | None = None
     listed: tuple[Factor, ...] | None = None
     parent: Lowered | None = None  # the same with other evidence
     ruled: Ruled | None = None
 
     def __getstate__(self) -> dict[str, Any]:
-        return {key: value for key, value in self.__dict__.items() if key not in ("core", "_plain")}
+        return {key: value for key, value in self.__dict__.items() if key not in ("core", "_plain", "given_pairs")}
 
     def with_findings(self, findings: dict[int, tuple[Scalar, ...]]) -> Lowered:
         made = Lowered.__new__(Lowered)
@@ -107,6 +109,8 @@ class Lowered:
             return self.ruled.plain.part_count + len(self.rules)
         if self.polynomial is not None:
             return sum(len(values) for _, values in self.polynomial._blocks)
+        if self.pairwise is not None:
+            return len(self.cards) + len(self.pairwise.edges)
         return self.flat[0].count if self.flat else len(self.factors)
 
     def interleaved(self, tables: Iterable[Any], rules: Iterable[Any]) -> tuple[Any, ...]:
@@ -135,11 +139,16 @@ class Lowered:
             return self.interleaved(self.ruled.plain.factors, map(self._table_of, self.rules, self.accumulators))
         if self.listed is not None:
             return self.listed
-        shape, values, is_log = self.flat or (*self._term_tables(exact=True), True)
+        shape, values, is_log = self.tables or (*self._term_tables(exact=True), True)
         return tuple(
             Factor._of(tuple(self.variables[v] for v in scope), shape.table(values, f), is_log, self.labels)
             for f, scope in enumerate(shape.scopes())
         )
+
+    @property
+    def tables(self) -> tuple[Shape, Array, bool] | None:
+        """The flat tables, if it has any or its pairs can be written out as such."""
+        return self.flat if self.pairwise is None else (self.network.shape, self.network.logs, True)
 
     def potential(self, *, by_label: bool) -> Polynomial | None:
         if self.polynomial is not None:
@@ -169,6 +178,8 @@ class Lowered:
     def log_weights(self, states: Array) -> Array:
         if self.ruled is not None:
             return sum((rule.log_weights(states) for rule in self.accumulators), self.plain.log_weights(states))
+        if self.pairwise is not None and states.ndim == 1:
+            return np.asarray(self.given_pairs.log_weight(states))
         chosen = self.state_logs[self.network.shape.state_starts[:-1] + states]
         return self.network.log_weight(states) + chosen.sum(axis=-1)
 
@@ -217,6 +228,8 @@ class Lowered:
         if self.ruled is not None:
             (entries, slots), links = self.ruled.plain.expansion, sum(len(rule.scope) for rule in self.rules)
             return entries + 8.0 * links, slots + 24.0 * links
+        if self.pairwise is not None:
+            return self.pairwise.entries + self.pairwise.unary.size, 2 * self.pairwise.entries
         if self.polynomial is not None:
             blocks = np.array([scopes.shape for scopes, _ in self.polynomial._blocks], float).reshape(-1, 2)
             sizes, arities = blocks[:, 0] * np.exp2(np.minimum(blocks[:, 1], 900)), blocks[:, 1]
@@ -245,12 +258,14 @@ class Lowered:
         """Of `factors`. It takes no floats, and so serves a model with symbols too."""
         if self.flat is not None:
             return self.flat[0]
+        if self.pairwise is not None:
+            return self.pairwise.shape()
         return Shape.of(self.cards, ([self.index[name] for name in factor.scope] for factor in self.factors))
 
     @_shared
     def has_hard_tables(self) -> bool:
         """Whether any weight is zero."""
-        tables = [self.flat[1:]] if self.flat else map(stored, self.factors)
+        tables = [self.tables[1:]] if self.tables else map(stored, self.factors)
         return any((table == (-np.inf if is_log else 0)).any() for table, is_log in tables)
 
     @_shared
@@ -259,6 +274,8 @@ class Lowered:
         self.require_fit(Limits.whole())
         if self.polynomial is not None:
             shape, logs = self._term_tables(exact=False)
+        elif self.pairwise is not None:
+            shape, logs = self.shape, self.pairwise.logs()
         elif self.flat is not None:
             shape, values, is_log = self.flat
             logs = values.copy() if is_log else exact_logs(values)
@@ -280,6 +297,15 @@ class Lowered:
                 np.array(weights, float if plain else object)
             )
         return logs
+
+    @cached
+    def given_pairs(self) -> Pairwise:
+        """The pairs, with the evidence among their variables' own log weights."""
+        assert self.pairwise is not None
+        pairs = self.pairwise
+        for logs in (pairs.unary, pairs.tables if pairs.scales is None else np.stack(pairs.ends(), axis=1)):
+            require_moderate(logs)
+        return pairs.given(self.state_logs) if self.findings else pairs
 
     @cached
     def core(self) -> Core:

@@ -10,16 +10,18 @@ from typing import Any
 import numpy as np
 
 from factoralg.algebra.bayesian import nodes_of
-from factoralg.algebra.evidence import Evidence, as_finding, state_index, state_weights
+from factoralg.algebra.evidence import Evidence, as_finding, likelihood_rows, state_index, state_weights
 from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_states, relabelled
 from factoralg.algebra.lowering import Lowered, Ruled, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import Gate, NoisyOr, Rule
-from factoralg.algebra.scalars import Scalar, scalar
+from factoralg.algebra.scalars import Scalar, rational, scalar
 from factoralg.algebra.switches import Switch, agreeing_labels
-from factoralg.algebra.term_arrays import pairwise_tables
+from factoralg.algebra.term_arrays import read_pairwise
 from factoralg.errors import InvalidInput, nearest, warn
+from factoralg.network.pairwise import Pairwise
+from factoralg.network.runs import to_logs
 from factoralg.network.shape import Name, Network, Shape
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -98,18 +100,19 @@ class Model:
         return polynomial_model(log_potential, 1, False, variables)
 
     @classmethod
-    def from_arrays(cls, unary: Any, edges: Any, pairwise: Any) -> Model:
+    def from_arrays(cls, unary: Any, edges: Any, pairwise: Any, *, scale: Any = None) -> Model:
         """A pairwise model over the variables 0 to n - 1, from log weights and without a Python loop.
 
-        `unary` is (n, q) and `edges` is (m, 2). `pairwise` is (m, q, q), or one (q, q) for every edge; its first axis
-        of states belongs to an edge's first variable. The factors are the n unary ones and then the edges.
+        `unary` is (n, q) and `edges` is (m, 2). `pairwise` is (m, q, q), or one (q, q) that every edge shares and that
+        is stored once; its first axis of states belongs to an edge's first variable. Edge k's table is multiplied by
+        `scale[k]`. The factors are the n unary ones and then the edges.
 
         Examples:
             >>> import factoralg as fa
             >>> fa.Model.from_arrays([[0, 1], [0, 0], [1, 0]], [[0, 1], [1, 2]], [[1, 0], [0, 1]])
             <Model: 3 variables with 2 states, 5 factors>
         """
-        return table_model(*pairwise_tables(unary, edges, pairwise), True)
+        return pairwise_model(read_pairwise(unary, edges, pairwise, scale))
 
     def __setattr__(self, name: str, value: object) -> None:
         raise AttributeError("A Model is immutable.")
@@ -158,10 +161,10 @@ class Model:
         """
         return self._lowered.potential(by_label=True)
 
-    def condition(self, evidence: Evidence | Rule | None) -> Model:
+    def condition(self, evidence: Evidence | Rule | Array | None) -> Model:
         """A new model whose Z sums the states that agree. Observed variables stay, as point masses.
 
-        A rule as evidence joins the model's factors.
+        A rule as evidence joins the model's factors. An (n, q) array has a likelihood for each variable.
 
         Examples:
             >>> import factoralg as fa
@@ -173,13 +176,17 @@ class Model:
             return self
         if isinstance(evidence, Rule):
             return with_rules(self, [evidence])
+        if isinstance(evidence, np.ndarray):
+            return _with_likelihoods(self, evidence)
         if not hasattr(evidence, "items"):
-            raise InvalidInput(f"Evidence is a mapping from variables to states, or a rule, not {evidence!r}.")
+            raise InvalidInput(
+                f"Evidence is a mapping from variables to states, a rule or an array of likelihoods, not {evidence!r}."
+            )
         findings = dict(self._lowered.findings)
         for key, finding in evidence.items():
             i = self._lowered.position(key)
             weights = state_weights(self.variables[i], self._lowered.labels_at(i), finding)
-            findings[i] = tuple(a * b for a, b in zip(findings[i], weights)) if i in findings else weights
+            findings[i] = tuple(rational(a) * b for a, b in zip(findings[i], weights)) if i in findings else weights
         return with_findings(self, findings)
 
     def do(self, interventions: Mapping[Name, Any]) -> Model:
@@ -255,6 +262,11 @@ def table_model(
     return model_of(Lowered(variables, shape.cards, labels or {}, flat=(shape, values, is_log)))
 
 
+def pairwise_model(pairs: Pairwise) -> Model:
+    count = len(pairs.unary)
+    return model_of(Lowered(tuple(range(count)), np.full(count, pairs.states), pairwise=pairs))
+
+
 def network_model(
     network: Network, names: Sequence[Name] | None = None, labels: dict | None = None, findings: dict | None = None
 ) -> Model:
@@ -268,6 +280,17 @@ def network_model(
 
 def with_findings(model: Model, findings: dict[int, tuple[Scalar, ...]]) -> Model:
     return model_of(lowered(model).with_findings(findings))
+
+
+def _with_likelihoods(model: Model, given: Array) -> Model:
+    old = lowered(model)
+    weights = likelihood_rows(given, old.cards)
+    findings = {i: tuple(row[:card]) for i, (row, card) in enumerate(zip(weights.tolist(), old.cards.tolist()))}
+    for i, known in old.findings.items():
+        findings[i] = tuple(rational(a) * rational(b) for a, b in zip(known, findings[i]))
+    made = old.with_findings(findings)
+    made.__dict__["state_logs"] = old.state_logs + to_logs(weights[np.arange(weights.shape[1]) < old.cards[:, None]])
+    return model_of(made)
 
 
 def with_on(model: Model, on: Mapping[Name, Any] | None) -> Model:

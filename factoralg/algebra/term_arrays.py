@@ -1,6 +1,5 @@
 """A polynomial's terms as arrays, one block for each degree: how large polynomials are built and evaluated."""
 
-import math
 from collections.abc import Mapping, Sequence
 from itertools import chain, count
 from typing import Any
@@ -10,7 +9,8 @@ import numpy as np
 from factoralg.algebra.labels import aligned, is_labelled
 from factoralg.algebra.scalars import table_of
 from factoralg.errors import InvalidInput
-from factoralg.network.shape import Name, Shape
+from factoralg.network.pairwise import Pairwise
+from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 
@@ -103,27 +103,51 @@ def moebius(table: Array, *, spins: bool, inverse: bool) -> Array:
     return table
 
 
-def pairwise_tables(unary: Any, edges: Any, pairwise: Any) -> tuple[Shape, Array]:
+def read_pairwise(unary: Any, edges: Any, pairwise: Any, scale: Any) -> Pairwise:
     if is_labelled(unary) and set(unary.index) == set(range(len(unary))):
         unary = unary.sort_index()
     singles, pairs = (_float_logs(values) for values in (unary, pairwise))
     if singles.ndim != 2 or not singles.shape[1]:
         raise InvalidInput(f"unary must have the shape (variables, states), not {singles.shape}.")
-    (count, states), ends = singles.shape, _float_logs(edges, "edges")
+    count, states = singles.shape
+    is_whole = isinstance(edges, np.ndarray) and edges.dtype.kind in "iu"
+    ends = edges if is_whole else _float_logs(edges, "edges")
     ends = ends if ends.size else ends.reshape(0, 2)
     if ends.ndim != 2 or ends.shape[1] != 2:
         raise InvalidInput(f"edges must have the shape (edges, 2), not {ends.shape}.")
-    wrong = ((ends < 0) | (ends >= count) | (ends != np.floor(ends))).any(axis=1) | (ends[:, 0] == ends[:, 1])
-    if wrong.any():
+    strays = (ends < 0) | (ends >= count) | (False if is_whole else ends != np.floor(ends))
+    if (wrong := strays[:, 0] | strays[:, 1] | (ends[:, 0] == ends[:, 1])).any():
         first, second = ends[edge := wrong.argmax()]
         raise InvalidInput(
             f"Edge {edge} joins {first:g} and {second:g}, not two different variables from 0 to {count - 1}."
         )
     if pairs.shape not in (whole := (len(ends), states, states), whole[1:]):
         raise InvalidInput(f"pairwise must have the shape {whole} or {whole[1:]}, not {pairs.shape}.")
-    Limits.whole().require_input(singles.size + float(math.prod(whole)), count)
-    shape = Shape(np.full(count, states), 2 * np.arange(len(ends) + 1), ends.astype(np.int64).ravel())
-    return shape.with_unaries_first(), np.append(singles, np.broadcast_to(pairs, whole))
+    Limits.whole().require_input(singles.size + pairs.size + len(ends), count)
+    tables, scales = (
+        pairs.reshape(-1, states, states).copy(),
+        None if scale is None else _scales(scale, pairs, len(ends)),
+    )
+    if pairs.ndim == 3 or len(ends) < 2:  # nothing is shared
+        tables, scales = np.broadcast_to(tables, whole) * (1.0 if scales is None else scales[:, None, None]), None
+    made = Pairwise(singles.copy(), ends.astype(np.int64, order="C"), tables, scales)
+    for part in (made.unary, made.edges, made.tables):
+        part.flags.writeable = False
+    return made
+
+
+def _scales(scale: Any, tables: Array, count: int) -> Array:
+    scales = _float_logs(scale, "scales")
+    if scales.shape not in ((), (count,)):
+        raise InvalidInput(
+            f"scale must be a number or have the shape {(count,)}, one for each edge, not {scales.shape}."
+        )
+    scales = np.broadcast_to(scales, count).copy()
+    if np.isinf(scales).any():
+        raise InvalidInput("The scales hold -inf. To forbid a pair of states, put -inf in the table.")
+    if (wrong := (scales <= 0) & np.isinf(tables).any(axis=(-1, -2))).any():
+        raise InvalidInput(f"Edge {wrong.argmax()} has a table with -inf, so its scale must be above 0.")
+    return scales
 
 
 def _float_logs(values: Any, what: str = "log weights") -> Array:

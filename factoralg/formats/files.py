@@ -172,7 +172,7 @@ def _numbered_lines(model: Model, kind: str, lost: list[str]) -> Iterable[str]:
     )
     network = lowered(model).network.extended(unaries)
     values = np.maximum(network.logs, uai.LOG_OF_ZERO) if kind == "lg" else _weights(model, network.logs)
-    if not (flat := lowered(model).flat) or flat[1].dtype == object:
+    if not (flat := lowered(model).tables) or flat[1].dtype == object:
         tables = (table for table, _ in map(stored, lowered(model).factors) if table.dtype == object)
         if any(
             to_floats(table).ravel().tolist() != table.ravel().tolist()
@@ -194,7 +194,7 @@ def _weights(model: Model, logs: Array) -> Array:
         )
     weights = np.exp(logs)
     # Weights that were given as such are written as they were, not through their logs.
-    if (flat := lowered(model).flat) and not flat[2]:
+    if (flat := lowered(model).tables) and not flat[2]:
         weights[: len(flat[1])] = flat[1]
     elif not flat and lowered(model).polynomial is None:
         given = np.concatenate([np.empty(0), *(to_floats(factor.weights).ravel() for factor in lowered(model).factors)])

@@ -16,14 +16,14 @@ from factoralg.algebra.model import Model, lowered, model_of, polynomial_model, 
 from factoralg.algebra.names import names_of
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.algebra.rules.definitions import AtLeast, Clause, Count, Gate, NoisyOr, Parity, Rule
-from factoralg.algebra.scalars import scalar
+from factoralg.algebra.scalars import scalar, to_floats
 from factoralg.errors import InvalidInput
 from factoralg.formats.json_values import is_tagged, name_from_json, name_to_json, number_from_json, number_to_json
 from factoralg.formats.tokens import MAX_ENTRIES, MAX_STATES, read_text, underflows
 from factoralg.runtime.limits import Limits
 
-# Version 2 added rules, and 3 the states that are on and more kinds of names. A model that needs none of these is
-# written as version 1, which every release reads.
+# Version 2 added rules, and 3 the states that are on, shared tables and more kinds of names. A model that needs none of
+# these is written as version 1, which every release reads.
 FORMAT, VERSION = "factoralg-model", 3
 _KEYS = "format", "version", "variables", "states", "evidence"
 _ADDED_KEYS = {1: (), 2: ("rules",), 3: ("rules", "on")}
@@ -53,6 +53,12 @@ def model_text(model: Model) -> str:
                 [lowered(model).positions(scope), number_to_json(value)] for scope, value in polynomial.terms.items()
             ],
         }
+    elif (pairs := lowered(model).pairwise) is not None and pairs.is_shared:
+        arrays = {"unary": pairs.unary, "table": pairs.tables} | (
+            {} if pairs.scales is None else {"scale": pairs.scales}
+        )
+        parts["pairs"] = {key: numbers(own.ravel().tolist()) for key, own in arrays.items()}
+        parts["pairs"]["edges"] = pairs.edges.ravel().tolist()
     else:
         parts["factors"] = [
             {
@@ -68,7 +74,7 @@ def model_text(model: Model) -> str:
             _rule_to_json(rule, source) | _own_states(rule, source) | {"place": at}
             for rule, at in zip(source.rules, source.ruled.places)
         ]
-    if model.on or source.rules or is_tagged([parts["variables"], parts["states"]]):
+    if model.on or source.rules or "pairs" in parts or is_tagged([parts["variables"], parts["states"]]):
         parts["version"] = VERSION
     lines = (f" {json.dumps(key)}: {json.dumps(value, allow_nan=False)}" for key, value in parts.items())
     return "{\n" + ",\n".join(lines) + "\n}"
@@ -144,7 +150,9 @@ def _model(parts: Any, limits: Limits) -> Model:
         raise InvalidInput(
             f"it has format version {parts['version']!r}, and this release reads up to {VERSION}. Upgrade factoralg"
         )
-    source_key = "polynomial" if "polynomial" in parts else "factors"
+    source_key = (
+        "polynomial" if "polynomial" in parts else "pairs" if parts["version"] > 2 and "pairs" in parts else "factors"
+    )
     if extra := set(parts) - {*_KEYS, *_ADDED_KEYS[parts["version"]], source_key}:
         raise InvalidInput(f"the key {min(extra)!r} does not belong in a model file")
     names = names_of(tuple(map(name_from_json, _listed(parts["variables"]))), "list of variables")
@@ -184,10 +192,13 @@ def _model(parts: Any, limits: Limits) -> Model:
         if states != [lowered(model).labels.get(name, 2) for name in names]:
             raise InvalidInput("the states of a polynomial's variables must be 2 or, for spins, [-1, 1]")
     else:
-        factors = [factor(*entry) for entry in enumerate(_listed(parts["factors"]))]
-        model = Model(factors, states=dict(zip(names, states)), variables=names)
+        if source_key == "pairs":
+            model = _shared_model(parts["pairs"], names, cards)
+        else:
+            factors = [factor(*entry) for entry in enumerate(_listed(parts["factors"]))]
+            model = Model(factors, states=dict(zip(names, states)), variables=names)
         given = {name: labels for name, labels in zip(names, states) if type(labels) is not int}
-        model = model_of(replace(lowered(model), labels=given))  # type: ignore[arg-type]
+        model = model_of(replace(lowered(model), variables=names, labels=given))  # type: ignore[arg-type]
     if "on" in parts:
         model = with_on(model, {named([i])[0]: name_from_json(label) for i, label in _listed(parts["on"])})
     if entries := _listed(parts.get("rules", [])):
@@ -196,10 +207,29 @@ def _model(parts: Any, limits: Limits) -> Model:
             raise InvalidInput("the places of the rules must rise, and lie among those of all the factors")
         rules = [_as_stored(_rule(entry, named), entry, named, lowered(model), parts["version"]) for entry in entries]
         model = with_rules(model, rules, places)
+    evidence: dict[Any, Likelihood] = {}
     for entry in _listed(parts.get("evidence", [])):
-        weights = np.array(_weights(entry["weights"]), object)
-        model = model.condition({named([entry["variable"]])[0]: Likelihood(weights)})  # type: ignore[arg-type]
-    return model
+        [name], weights = named([entry["variable"]]), np.array(_weights(entry["weights"]), object)
+        if name in evidence:  # listed twice
+            model, evidence = model.condition(evidence), {}
+        evidence[name] = Likelihood(weights)  # type: ignore[arg-type]
+    return model.condition(evidence or None)
+
+
+def _shared_model(entry: Any, names: tuple[Any, ...], cards: list[int]) -> Model:
+    def floats(key: str, width: int, rows: int | None) -> Any:
+        values = to_floats(np.array(list(map(number_from_json, _listed(entry[key]))), object))
+        if len(values) % width or rows not in (None, len(values) // width):
+            raise InvalidInput(f'"{key}" has {len(values):,} numbers, which do not fit the variables\' states')
+        return values.reshape(-1, width)
+
+    if extra := set(entry) - {"unary", "edges", "table", "scale"}:
+        raise InvalidInput(f'the key {min(extra)!r} does not belong in "pairs"')
+    if len(set(cards)) != 1:
+        raise InvalidInput("variables that share one table must have equally many states")
+    scale = floats("scale", 1, None)[:, 0] if "scale" in entry else None
+    unary, table = floats("unary", cards[0], len(names)), floats("table", cards[0], cards[0])
+    return Model.from_arrays(unary, floats("edges", 2, None), table, scale=scale)
 
 
 def _as_stored(rule: Rule, entry: Any, named: Callable[[Any], tuple[Any, ...]], source: Lowered, version: int) -> Rule:

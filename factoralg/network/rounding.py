@@ -18,7 +18,12 @@ def valid_beliefs(core: Core, beliefs: Array) -> Array:
 def weight_tolerance(core: Network, state: Array) -> float:
     """Log weights this near the state's count as equal to it. A penalty that the state avoids has no say."""
     own = np.abs(core.logs[core.shape.entries_at(state)][:-1]).sum()
-    return float(min(2 * rounding_margin(core), 1e-12 * (own + core.shape.count))) if own < np.inf else 0.0
+    return tolerance_of(own, core.shape.count, rounding_margin(core))
+
+
+def tolerance_of(size: float, count: int, margin: float) -> float:
+    """For a sum of `count` log weights, whose sizes add up to `size`."""
+    return float(min(2 * margin, 1e-12 * (size + count))) if size < np.inf else 0.0
 
 
 def rounding_doubt(source: Network, core: Core, beliefs: Array, log_z: float) -> float:
@@ -36,7 +41,12 @@ def rounding_doubt(source: Network, core: Core, beliefs: Array, log_z: float) ->
 def rounding_margin(core: Network) -> float:
     """More than the rounding error of a log weight or log Z that was summed from this network."""
     sizes = np.maximum.reduceat(np.abs(np.where(core.logs > -np.inf, core.logs, 0)), core.shape.offsets[:-1])
-    return float(4e-15 * (sizes.sum() + core.shape.count) * math.log2(core.shape.count + 8))
+    return margin_of(sizes.sum(), core.shape.count)
+
+
+def margin_of(size: float, count: int) -> float:
+    """For `count` tables, the sizes of whose largest finite log weights add up to `size`."""
+    return float(4e-15 * (size + count) * math.log2(count + 8))
 
 
 def log_range(logs: Array) -> float:

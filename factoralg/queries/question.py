@@ -31,7 +31,7 @@ Call = TypeVar("Call", bound=Callable[..., Any])
 
 
 class Options(TypedDict, total=False):
-    evidence: Evidence | Rule | None
+    evidence: Evidence | Rule | Array | None
     tau: int | None
     error: float | None
     seconds: float | None
@@ -42,7 +42,7 @@ class Options(TypedDict, total=False):
 
 _OPTIONS_HELP = """
     Options:
-        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`; or a rule, such as `AtLeast`.
+        evidence: A mapping from variables to labels, `OneOf` or `Likelihood`; a rule; or an array of likelihoods.
         error: Stop as soon as the answer's own error is this small, by the quickest way. `seconds` is then a cap.
         tau: Keep every working table within 2^tau entries, and approximate if that is too few.
         seconds: Give the best answer found in this time. It excludes `tau` and `method`.
@@ -85,7 +85,7 @@ class Question:
     def of(
         model: Model,
         *,
-        evidence: Evidence | Rule | None = None,
+        evidence: Evidence | Rule | Array | None = None,
         error: float | None = None,
         tau: int | None = None,
         seconds: float | None = None,
@@ -97,6 +97,8 @@ class Question:
         method, limits = resolve(tau, seconds, method, error), Limits.of(memory, threads)
         if (anytime := timed(method)) is not None:  # so that preparing the model counts
             limits = limits.within(anytime.seconds)
+        if lowered(model).pairwise is not None:  # its shared table may never be written out
+            return Question(Problem.of(model.condition(evidence), limits), method, limits)
         if not reach_of(method).takes_terms:
             lowered(model).require_fit(limits)
         return Question(Problem.of(model.condition(evidence)), method, limits)

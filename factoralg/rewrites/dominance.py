@@ -23,7 +23,7 @@ from factoralg.planning.search import SECOND, rough
 from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.rewrites.difficulty import Difficulty
-from factoralg.rewrites.protocol import Goal, Reach, Request, Rewritten
+from factoralg.rewrites.protocol import Goal, Reach, Request, Rewritten, answered
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
@@ -68,9 +68,7 @@ class Dominance:
             return None
         in_hand = MostProbable.of(problem, search.state, search.upper, search.whole)
         if in_hand.optimal and request.goal is Goal.BEST:
-            everything = np.arange(len(problem.cards))
-            alone = problem.held(everything, in_hand.indices).changed(is_narrow=True)
-            return Rewritten("all but one state, which meets the bound", [alone])
+            return answered("all but one state, which meets the bound", in_hand)
         if reach.approximates and not search.is_easy and search.alive.mean() > _LITTLE:
             search.alive[:] = True  # a few holes would only spoil a lattice, but the state and the bound still count
         allowed = problem.core.state_marginals(search.alive) > 0

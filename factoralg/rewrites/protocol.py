@@ -10,7 +10,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from factoralg.network.shape import Name
+from factoralg.network.shape import Name, Network, Shape
 from factoralg.problem import Problem
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -39,11 +39,12 @@ class Reach:
 
     Beyond that it `approximates`, or refuses. A *baseline* is studied for itself, so it gets the model as it stands.
     One that `takes_rules` gets those as they stand too, and one that `takes_terms` gets a polynomial that is too wide
-    for tables.
+    for tables. A best state is good enough within the `gap` of its bound.
     """
 
     tau: float = math.inf
     seconds: float = math.inf
+    gap: float = 0.0
     order: Sequence[Name] | None = None
     approximates: bool = False
     is_baseline: bool = False
@@ -75,6 +76,12 @@ class Rewritten:
     lift: Callable[[Sequence[Any]], Any] = _only
     main: int = 0
     refusal: str = ""
+
+
+def answered(removed: str, answer: Any) -> Rewritten:
+    """For a rewrite that has found the answer itself, and leaves a problem without variables."""
+    nothing = Problem.of_network(Network(Shape.of([], []), np.empty(0))).changed(is_narrow=True)
+    return Rewritten(removed, [nothing], lambda _: answer)
 
 
 class Rewrite(Protocol):

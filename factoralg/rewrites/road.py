@@ -13,6 +13,8 @@ from factoralg.results import Inference
 from factoralg.rewrites.barren.rewrite import Barren
 from factoralg.rewrites.chains.rewrite import Chains
 from factoralg.rewrites.dominance import Dominance
+from factoralg.rewrites.labels import DominatedLabels
+from factoralg.rewrites.minimum_cut import MinimumCut
 from factoralg.rewrites.protocol import Request, Rewrite, Rewritten
 from factoralg.rewrites.resolution import Resolution
 from factoralg.rewrites.separation import Separation
@@ -23,7 +25,7 @@ Answer = TypeVar("Answer")
 
 BARREN, CHAINS = Barren(), Chains()
 # In the order in which they are tried. Each says which goals it preserves.
-REWRITES: Sequence[Rewrite] = BARREN, Separation(), Resolution(), CHAINS, Dominance()
+REWRITES: Sequence[Rewrite] = BARREN, Separation(), Resolution(), CHAINS, MinimumCut(), DominatedLabels(), Dominance()
 
 
 @dataclass(frozen=True)

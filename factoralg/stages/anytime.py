@@ -45,7 +45,7 @@ class Anytime:
         return f"Anytime(seconds={self.seconds:g}{f', error={self.error:g}' if self.error else ''})"
 
     def reach(self) -> Reach:
-        return Reach(seconds=self.seconds, approximates=True)
+        return Reach(seconds=self.seconds, gap=self.error, approximates=True)
 
     def _run(self, job: Job[Answer], limits: Limits) -> Answer:
         job.begin()

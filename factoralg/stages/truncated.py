@@ -193,7 +193,7 @@ def _usual_seconds(within: WithinWidth, passes: PassPlan) -> float:
     witnessing, trains = within.passes[0].next_step().seconds, passes.trains
     deleting = within.deleting.next_step().seconds + sum(stage.next_step().seconds for stage in within.populations)
     if within.sparse is not None:
-        deleting = within.sparse.next_step().seconds + (0 if passes.projection else deleting)
+        deleting = sum(stage.seconds for stage in within.walks[:2]) + (0 if passes.projection else deleting)
     if not trains:
         return witnessing + deleting
     fitting = witnessing + _USUAL_RANKS * trains[0].seconds + _TOP_RANK_SHARE * trains[-1].seconds
@@ -205,5 +205,5 @@ def _likely_stage(within: WithinWidth, passes: PassPlan) -> str:
     if within.trains:
         return "low rank"
     if within.sparse is not None and passes.projection:
-        return "sparse frontier"
+        return "sparse walks"
     return "population" if within.populations and len(graph.neighbours) > _DENSE * len(graph.bits) else "edge deletion"

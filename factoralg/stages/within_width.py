@@ -22,8 +22,9 @@ class WithinWidth:
         self.trains = [LowRankPass(self._climb, plan) for plan in passes.trains]
         plan = passes.sparse
         self.sparse = None if plan is None else SparseWalks(ledger, passes, plan, self._climb, goal or GOOD_ENOUGH)
+        self.walks = [] if self.sparse is None else self.sparse.stages
         self.deleting = EdgeDeleting(ledger, passes, self._climb, goal or GOOD_WITHOUT)
-        self.passes: list[Stage] = [Witnessing(ledger), *self.trains, *filter(None, [self.sparse]), self.deleting]
+        self.passes: list[Stage] = [Witnessing(ledger), *self.trains, *self.walks, self.deleting]
         self.populations: list[Annealing] = []
         if passes.is_whole and not (passes.projection and (passes.trains or passes.sparse)):
             work = allowed_work(passes.core, passes.plan.tau)

@@ -17,6 +17,7 @@ from oracle import largest_error  # isort: skip
 WITHOUT = {
     "nothing": None,
     "low rank": ("pass_plan._MOST_SITES", 0),
+    "sparse frontiers": ("pass_plan.MOST_WORDS", 0),
     "draws between passes": ("recentring._WORTH_CHECKING", np.inf),
     "the refit": ("recentring._REFIT_RESERVE", 99),
     "the other projection": ("recentring._CROSS_RESERVE", 99),

@@ -9,10 +9,11 @@ from wide import FAMILIES
 
 import factoralg as fa
 from factoralg.algebra.model import lowered
-from factoralg.engines.population.annealing import Course
+from factoralg.engines.population.annealing import ISLANDS, Course, Harvest
 from factoralg.engines.population.blocks import BlockMover
 from factoralg.engines.population.pool import Pool
 from factoralg.engines.population.spins import SpinMover
+from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 
 
@@ -48,3 +49,10 @@ def test_every_move_keeps_the_distribution_and_rounds_add_up(kind):
         np.abs(found.marginals.values - np.concatenate([truth.joint([v]) for v in range(6)])).max()
         < found.marginals.error
     )
+
+
+def test_islands_that_have_frozen_among_zeros_give_only_a_floor():
+    core = Problem.of(fa.Model([fa.Factor([0, 1], [[1, 1], [1, 0]])])).core
+    pool, log_zs = Pool(core), np.linspace(-20, -10, ISLANDS)
+    pool.add(Harvest(log_zs, np.full((ISLANDS, len(core.logs)), 0.5), 1000, 10, None, log_zs))
+    assert pool.estimate().log_z.error == np.inf and pool.estimate().floor < -10

@@ -5,10 +5,12 @@ Messages are then weights, which need no exp or log, and the edge is the innermo
 
 from __future__ import annotations
 
+from typing import Any
+
 import numpy as np
 
 from factoralg.engines.elementary import fill
-from factoralg.network.core import Core
+from factoralg.network.pairwise import Pairwise
 from factoralg.runtime.jit import Array, fused
 from factoralg.runtime.limits import Limits
 
@@ -16,82 +18,128 @@ from factoralg.runtime.limits import Limits
 _LEAST_EDGES, _MOST_RANGE = 50, 300
 # Edges whose scratch fits the first-level cache, and table entries between looks at the clock.
 _BLOCK, _STRETCH = 128, 2e7
+# Weights that NumPy takes at a time, to stay within the cache.
+_CACHED = 1 << 16
 # A Potts table's shortcut subtracts, which loses digits if its diagonal is below this share of the rest.
 _LEAST_DIAGONAL = 1e-3
 
 
-def suits(core: Core) -> bool:
-    shape, count = core.shape, len(core.variables)
-    edges = shape.count - count - 1
-    if edges < _LEAST_EDGES or np.ptp(shape.cards) or len(shape.members) != count + 2 * edges:
+def suits(pairs: Pairwise) -> bool:
+    if len(pairs.edges) < _LEAST_EDGES or pairs.states < 2:
         return False
-    tables = core.logs[core.unary_count : -1].reshape(edges, -1).T.copy()
-    ranges = tables.max(axis=0) - tables.min(axis=0) + np.log(shape.cards[0])
-    if shape.cards[0] == 2:  # odds can overflow through a field too
-        return bool((np.abs(np.diff(core.logs[: 2 * count])[::2]) + _by_variable(core, ranges)).max() < _MOST_RANGE)
-    return bool(_by_variable(core, ranges).max() < _MOST_RANGE)
+    lows, highs = pairs.ends()
+    ranges = np.bincount(pairs.edges.ravel(), (highs - lows + np.log(pairs.states)).repeat(2), len(pairs.unary))
+    if pairs.states == 2:  # odds can overflow through a field too
+        with np.errstate(invalid="ignore"):
+            ranges += np.abs(pairs.unary[:, 1] - pairs.unary[:, 0])
+    return bool(ranges.max() < _MOST_RANGE and pairs.unary.max(axis=1).min() > -np.inf)
 
 
-def _by_variable(core: Core, values: Array) -> Array:
-    return np.bincount(core.shape.members[len(core.variables) :], values.repeat(2), len(core.variables))
+def _takes_shortcut(pairs: Pairwise) -> bool:
+    gains = np.diagonal(pairs.tables, axis1=1, axis2=2) - pairs.tables[:, :1, -1]
+    ends = np.stack([gains.min(axis=1), gains.max(axis=1)], axis=1)
+    return pairs.states > 2 and pairs.is_potts and bool(pairs.scaled(ends).min() > np.log(_LEAST_DIAGONAL))
+
+
+def _is_one_table(pairs: Pairwise) -> bool:
+    return pairs.is_shared and pairs.scales is None and pairs.states > 2
+
+
+def message_bytes(pairs: Pairwise) -> float:
+    rows = 0 if _is_one_table(pairs) else pairs.states + 1 if _takes_shortcut(pairs) else pairs.states**2
+    return 8.0 * (len(pairs.edges) * (2 * rows + 2 * pairs.states + 8) + 6 * pairs.unary.size)
 
 
 class PairMessages:
-    """`heard[side, state, edge]` is what an edge tells its first or second variable."""
+    """`heard[side, state, edge]` is what an edge tells its first or second variable.
 
-    def __init__(self, core: Core) -> None:
-        count, q = len(core.variables), int(core.shape.cards[0])
-        self._core, self._ends = core, core.shape.members[count:].reshape(-1, 2).T.astype(np.uint32, order="C")
-        self._tables = core.logs[core.unary_count : -1].reshape(-1, q * q).T.copy()
-        self._fields = core.logs[: core.unary_count].reshape(count, q).T.copy()
-        self._constant = core.logs[-1]
+    The weights are `tables[row, edge]`, or a block of equal columns if there is only one table. A Potts table has
+    q + 1 rows: what each state's diagonal adds, and the rest.
+    """
+
+    def __init__(self, pairs: Pairwise) -> None:
+        self._pairs = pairs
+        self._ends = pairs.edges.T.astype(np.uint32, order="C")
+        self._is_potts = _takes_shortcut(pairs)
+        q, tables = pairs.states, pairs.tables
+        if self._is_potts:
+            rows = np.c_[np.diagonal(tables, axis1=1, axis2=2), tables[:, 0, -1]]
+        else:
+            rows = tables.reshape(len(tables), -1)
+        self._tables = (rows.repeat(_BLOCK, axis=0) if _is_one_table(pairs) else pairs.scaled(rows)).T.copy()
+        self._fields = pairs.unary.T.copy()
+        self._constant = pairs.constant + float(pairs.ends()[1].sum() + self._fields.max(axis=0).sum())
         for logs in (self._tables, self._fields):
-            self._constant += (tops := logs.max(axis=0)).sum()
-            np.exp(np.subtract(logs, tops, out=logs), out=logs)
-        self.heard = np.full((2, q, self._ends.shape[1]), 1 / q)
+            np.exp(np.subtract(logs, logs.max(axis=0), out=logs), out=logs)
+        if self._is_potts:
+            self._tables[:q] -= self._tables[q]
+        self.heard = np.full((2, q, len(pairs.edges)), 1 / q)
 
     def settle(self, damping: float, tolerance: float, most: int, limits: Limits) -> tuple[int, bool]:
         """Sweep until no message moves by `tolerance`. Returns the number of sweeps, and whether that happened."""
         (q, count), tables, done = self._fields.shape, self._tables, 0
+        arguments: tuple[Any, ...]
         if q == 2:
             odds, fields = np.ones((4, tables.shape[1])), self._fields[1] / self._fields[0]
             run, arguments = _odds_sweeps.compiled, (tables, fields, odds, np.empty(count))
         else:
-            diagonal, others = tables[:: q + 1], np.delete(tables, np.s_[:: q + 1], axis=0)
-            if (others == others[0]).all() and (diagonal > _LEAST_DIAGONAL * others[0]).all():
-                tables = np.vstack([diagonal - others[0], others[0]])
             scratch = np.empty((2, q, count)), np.empty((3 * q + 1, _BLOCK))
-            run, arguments = _weight_sweeps.compiled, (tables, self._fields, self.heard, *scratch)  # type: ignore[assignment]
+            run, arguments = (
+                _weight_sweeps.compiled,
+                (tables, int(not _is_one_table(self._pairs)), self._fields, self.heard, *scratch),
+            )
         settled = False
         while done < most and not settled:
             limits.report("Passing messages", done / most)
-            sweeps = min(most - done, 1 + int(_STRETCH / self._tables.size))
+            sweeps = min(most - done, 1 + int(_STRETCH / len(tables) / self._ends.shape[1]))
             more, settled = run(self._ends, *arguments, sweeps, float(tolerance), float(damping))
             done += more
         if q == 2:
             self.heard = np.stack([1 / (1 + odds[:2]), odds[:2] / (1 + odds[:2])], axis=1)
         return done, settled
 
-    def beliefs(self) -> tuple[Array, float]:
-        """About the core's entries, and the Bethe estimate of log Z."""
-        (q, count), ends = self._fields.shape, self._ends.astype(np.int64)
-        logs = np.log(self.heard)
-        own = self._fields * np.exp([np.bincount(ends.ravel(), logs[:, s].ravel(), count) for s in range(q)])
+    def _replies(self, own: Array, edges: slice) -> tuple[Array, Array, Array]:
+        """What each variable of these edges believes without them, and their weights."""
+        first, second = (own[:, self._ends[side, edges]] / self.heard[side, :, edges] for side in range(2))
+        return first, second, self._tables[:, :1] if _is_one_table(self._pairs) else self._tables[:, edges]
+
+    def _stretches(self) -> list[slice]:
+        step = max(_CACHED // len(self._tables), 1)
+        return [slice(low, low + step) for low in range(0, self._ends.shape[1], step)]
+
+    def marginals(self) -> tuple[Array, float]:
+        """As [variable, state], and the Bethe estimate of log Z."""
+        (q, count), ends, own = self._fields.shape, self._ends.ravel(), self._fields.copy()
+        for state in range(q):
+            own[state] *= np.exp(np.bincount(ends, np.log(self.heard[:, state]).ravel(), count))
         totals = own.sum(axis=0)
         own /= totals
-        first, second = (own[:, ends[side]] / self.heard[side] for side in range(2))
-        pairs = self._tables.reshape(q, q, -1) * first[:, None]
-        pairs *= second
-        sums = pairs.sum(axis=(0, 1))
-        pairs /= sums
-        log_z = float(self._constant + np.log(totals).sum() + np.log(sums).sum())
-        return np.concatenate([own.T.ravel(), pairs.reshape(q * q, -1).T.ravel(), [1.0]]), log_z
+        log_z = self._constant + np.log(totals).sum()
+        for edges in self._stretches():
+            first, second, tables = self._replies(own, edges)
+            if self._is_potts:
+                sums = (tables[:q] * first * second).sum(axis=0) + tables[q] * first.sum(axis=0) * second.sum(axis=0)
+            else:
+                sums = ((tables.reshape(q, q, -1) * second).sum(axis=1) * first).sum(axis=0)
+            log_z += np.log(sums).sum()
+        return own.T, float(log_z)
+
+    def entries(self, marginals: Array) -> Array:
+        """The beliefs about the states, and then about every entry of every edge's table."""
+        q, parts = self._pairs.states, [marginals.ravel()]
+        for edges in self._stretches():
+            first, second, tables = self._replies(marginals.T, edges)
+            tables = np.eye(q)[..., None] * tables[:q] + tables[q] if self._is_potts else tables.reshape(q, q, -1)
+            pairs = (tables * first[:, None] * second).reshape(q * q, -1)
+            parts.append((pairs / pairs.sum(axis=0)).T.ravel())
+        return np.concatenate(parts)
 
 
 @fused
 def _weight_sweeps(
     ends: Array,
     tables: Array,
+    stride: int,
     fields: Array,
     heard: Array,
     products: Array,
@@ -100,7 +148,7 @@ def _weight_sweeps(
     tolerance: float,
     damping: float,
 ) -> tuple[int, bool]:
-    """Potts tables come as q + 1 rows: what the diagonal adds, and the rest. They take q operations, not q²."""
+    """Potts tables take q operations, not q². With a `stride` of 0, every block of edges has the same tables."""
     q, count, sums = len(fields), ends.shape[1], scratch[-1]
     for done in range(-1, sweeps):  # the first round only multiplies the messages
         old, new, moving = products[done & 1], products[1 - (done & 1)], 0
@@ -128,17 +176,17 @@ def _weight_sweeps(
                     if len(tables) > q + 1:
                         fill(out, 0.0)
                         for s in range(q):
-                            reply, table = scratch[other + s], tables[s * q + t if side else t * q + s, low:]
+                            reply, table = scratch[other + s], tables[s * q + t if side else t * q + s, stride * low :]
                             for i in range(size):
                                 out[i] += table[i] * reply[i]
                     elif t == 0:
                         fill(out, 0.0)
                         for s in range(q):
-                            reply, table = scratch[other + s], tables[q, low:]
+                            reply, table = scratch[other + s], tables[q, stride * low :]
                             for i in range(size):
                                 out[i] += table[i] * reply[i]
                         for s in range(q - 1, -1, -1):
-                            reply, table, target = scratch[other + s], tables[s, low:], scratch[2 * q + s]
+                            reply, table, target = scratch[other + s], tables[s, stride * low :], scratch[2 * q + s]
                             for i in range(size):
                                 target[i] = out[i] + table[i] * reply[i]
                     for i in range(size):

@@ -18,6 +18,8 @@ _UNSEEN = 0.25
 # With fewer islands' worth of weight than this, their scatter says nothing.
 _LEAST_WORTH = 2.0
 _SOUND_SCATTER = 1.5
+# Among zeros, islands that scatter more than this have frozen, and may all have missed nearly the whole of Z.
+_FROZEN_SCATTER = 2.0
 
 
 def pool_bytes(core: Core) -> int:
@@ -57,6 +59,8 @@ class Pool:
             # Resampling leaves only about 1 / spread² families, each of which might have found another mode.
             noise += _UNSEEN * max(1 / self.replicas, min(spread**2, 1 / ISLANDS))
             log_z_error = COVER * (spread + _UNSEEN / self.replicas) + max(scatter - 1, 0) ** 2 / 2
+        if scatter > _FROZEN_SCATTER and core.has_zeros.any():
+            log_z_error = math.inf
         beliefs, own = valid_beliefs(core, beliefs), noise[: core.unary_count] * core.shown
         # Islands that disagree about Z by far have each seen only a part of it.
         error = COVER * float(own.max(initial=0)) + max(scatter - _SOUND_SCATTER, 0) / _SOUND_SCATTER / 4

@@ -55,7 +55,8 @@ def exact_z(model: Model, limits: Limits) -> Scalar:
     source = lowered(model).plain
     lowered(model).require_fit(limits)
     given = list(map(_exact_weights, source.factors))
-    findings = [np.array(source.findings.get(i, [1] * count), object) for i, count in enumerate(source.cards.tolist())]
+    rows = (source.findings.get(i, [1] * count) for i, count in enumerate(source.cards.tolist()))
+    findings = [np.array(list(map(rational, row)), object) for row in rows]
     posed = Problem(model, Network(source.shape, _in_codes(given)), _in_codes(findings), lowered(model).accumulators)
     problem = Road.of(posed, Request(Goal.COUNT, Reach())).main(limits)
     written = written_out(problem, limits)

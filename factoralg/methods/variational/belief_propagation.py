@@ -1,16 +1,22 @@
 """Loopy belief propagation."""
 
+import math
 from dataclasses import KW_ONLY, dataclass
+from functools import partial
+from typing import Any
 
 import numpy as np
 
-from factoralg.engines.messages.pairs import PairMessages, suits
+from factoralg.engines.messages.pairs import PairMessages, message_bytes, suits
 from factoralg.engines.messages.regions import RegionGraph
 from factoralg.errors import require_choice, require_count, require_range
 from factoralg.methods.answers import unjudged
 from factoralg.network.core import Core
+from factoralg.network.estimate import Claim, bounded
+from factoralg.network.pairwise import Pairwise
+from factoralg.network.runs import log_sum
 from factoralg.problem import Problem
-from factoralg.results import ESTIMATE, Inference
+from factoralg.results import ESTIMATE, FactorMarginals, Inference, Marginals
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import ENTRY_BYTES, Limits
 
@@ -51,18 +57,42 @@ class LoopyBP(Iterative):
         require_choice("schedule", self.schedule, ("parallel", "sequential", "residual"))
 
     def infer(self, problem: Problem, limits: Limits) -> Inference:
+        pairs = problem.pairwise
+        if pairs is not None and pairs.is_shared and self.schedule == "parallel" and suits(pairs):
+            return self._on_shared_table(problem, pairs, limits)
         core = problem.core
         beliefs, log_z, iterations, converged = self.solve(core, limits)
         return unjudged(
             problem, core, beliefs, log_z, ESTIMATE, self, limits, converged=converged, iterations=iterations
         )
 
+    def _settled(self, pairs: Pairwise, limits: Limits) -> tuple[PairMessages, int, bool]:
+        limits.require(message_bytes(pairs), "Message passing")
+        messages = PairMessages(pairs)
+        return messages, *messages.settle(self.damping, self.tolerance, self.max_iterations, limits)
+
+    def _on_shared_table(self, problem: Problem, pairs: Pairwise, limits: Limits) -> Inference:
+        """The factors' marginals are formed only if they are asked for."""
+        messages, iterations, converged = self._settled(pairs, limits)
+        own, log_z = messages.marginals()
+        ceiling = float(log_sum(pairs.unary, 1).sum() + pairs.ends()[1].sum())
+        found = bounded(Claim.of(log_z, math.inf), pairs.log_weight(own.argmax(axis=1)), ceiling)
+        factors = FactorMarginals(problem.model, partial(messages.entries, own))
+        factors.error = None
+        marginals = Marginals(problem.model, own.ravel(), False)
+        details: dict[str, Any] = {
+            "converged": converged,
+            "iterations": iterations,
+            "log_z_error": found.error + pairs.margin,
+        }
+        return Inference(marginals, factors, found.value, ESTIMATE, self, **details)
+
     def solve(self, core: Core, limits: Limits) -> tuple[Array, float, int, bool]:
-        if self.schedule == "parallel" and suits(core):
+        if self.schedule == "parallel" and (pairs := Pairwise.of(core)) is not None and suits(pairs):
             limits.require(ENTRY_BYTES * len(core.logs), "Message passing")
-            messages = PairMessages(core)
-            done, converged = messages.settle(self.damping, self.tolerance, self.max_iterations, limits)
-            return *messages.beliefs(), done, converged
+            messages, done, converged = self._settled(pairs, limits)
+            own, log_z = messages.marginals()
+            return np.append(messages.entries(own), 1.0), log_z, done, converged
         graph = RegionGraph.of_factors(core, limits)
         done, converged = graph.settle(self.schedule, self.damping, self.tolerance, self.max_iterations, limits)
         inner, outer = graph.beliefs()

@@ -1,0 +1,119 @@
+"""A model of pairs whose variables have equally many states. A table that all its edges share is stored once."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from factoralg.network.core import Core
+from factoralg.network.rounding import margin_of, tolerance_of
+from factoralg.network.shape import Network, Shape
+from factoralg.runtime.jit import Array
+from factoralg.runtime.threads import cached
+
+
+@dataclass(frozen=True, eq=False)
+class Pairwise:
+    """Log weights: `unary[variable, state]`, and for each edge its table times its scale, which is 1 without `scales`.
+
+    `tables` has one for each edge, or only one. A table's first axis belongs to its edge's first variable.
+    """
+
+    unary: Array
+    edges: Array
+    tables: Array
+    scales: Array | None = None
+    constant: float = 0.0
+
+    @staticmethod
+    def of(core: Core) -> Pairwise | None:
+        """None unless the core is of this kind. It shares the core's arrays."""
+        shape, count = core.shape, len(core.variables)
+        if not count or np.ptp(shape.cards) or len(shape.members) != count + 2 * (shape.count - count - 1):
+            return None
+        states = int(shape.cards[0])
+        unary, tables = np.split(core.logs[:-1], [core.unary_count])
+        edges = shape.members[count:].reshape(-1, 2)
+        return Pairwise(unary.reshape(count, -1), edges, tables.reshape(-1, states, states), None, float(core.logs[-1]))
+
+    @property
+    def states(self) -> int:
+        return self.unary.shape[1]
+
+    @property
+    def is_shared(self) -> bool:
+        return len(self.tables) < len(self.edges)
+
+    @property
+    def entries(self) -> float:
+        """If every table were written out."""
+        return self.unary.size + float(len(self.edges)) * self.states**2
+
+    @cached
+    def is_potts(self) -> bool:
+        """Whether each table has one finite value for all pairs of states that differ."""
+        differing = self.tables[:, ~np.eye(self.states, dtype=bool)]
+        return bool((differing == differing[:, :1]).all() and np.isfinite(self.tables).all())
+
+    def given(self, state_logs: Array) -> Pairwise:
+        return replace(self, unary=self.unary + state_logs.reshape(self.unary.shape))
+
+    def scaled(self, values: Array, edges: Array | slice = slice(None)) -> Array:
+        """From values whose first axis is that of `tables`, those of these edges."""
+        if not self.is_shared:
+            return values[edges]
+        scales = np.ones(len(self.edges)) if self.scales is None else self.scales
+        return scales[edges].reshape(-1, *[1] * (values.ndim - 1)) * values
+
+    def edge_logs(self, firsts: Array | int, seconds: Array | int, edges: Array | slice = slice(None)) -> Array:
+        """Of these edges, with their variables in these states."""
+        if not self.is_shared:
+            return self.tables[np.arange(len(self.edges))[edges], firsts, seconds]
+        logs = self.tables.ravel()[firsts * self.states + seconds]
+        return logs * (np.ones(len(self.edges)) if self.scales is None else self.scales)[edges]
+
+    def logs_at(self, state: Array) -> Array:
+        """What each variable and each edge adds to the state's log weight."""
+        own = np.take_along_axis(self.unary, state[:, None], 1)[:, 0]
+        return np.concatenate([own, self.edge_logs(*state[self.edges].T), [self.constant]])
+
+    def log_weight(self, state: Array) -> float:
+        return float(self.logs_at(state).sum())
+
+    def ends(self) -> tuple[Array, Array]:
+        """Each edge's least and its largest log weight."""
+        lows, highs = (self.scaled(end(self.tables, axis=(1, 2))) for end in (np.min, np.max))
+        return np.minimum(lows, highs), np.maximum(lows, highs)
+
+    @cached
+    def margin(self) -> float:
+        """As `rounding_margin`."""
+        unary, tables = (np.abs(np.where(logs > -np.inf, logs, 0)) for logs in (self.unary, self.tables))
+        sizes = unary.max(axis=1).sum() + np.abs(self.scaled(tables.max(axis=(1, 2)))).sum() + abs(self.constant)
+        return margin_of(sizes, len(self.unary) + len(self.edges))
+
+    def tolerance(self, logs: Array) -> float:
+        """As `weight_tolerance`, for the state that has these `logs_at`."""
+        return tolerance_of(float(np.abs(logs[:-1]).sum()), len(logs), self.margin)
+
+    def shape(self, edges: Array | slice = slice(None)) -> Shape:
+        ends = self.edges[edges]
+        pairs = Shape(np.full(len(self.unary), self.states), 2 * np.arange(len(ends) + 1), ends.ravel())
+        return pairs.with_unaries_first()
+
+    def logs(self) -> Array:
+        """Of the entries of `shape`, with every table written out. They lack the constant."""
+        return np.append(self.unary, self.scaled(self.tables))
+
+    def among(self, alive: Array) -> Network:
+        """The same weights for the states that are `alive`. An edge to a variable with only one needs no table."""
+        state, is_free, unary = alive.argmax(axis=1), alive.sum(axis=1) > 1, self.unary.copy()
+        frees = is_free[self.edges]
+        for side, edges in enumerate(map(np.flatnonzero, (~frees[:, 1], frees[:, 1] & ~frees[:, 0]))):
+            own, known = self.edges[edges, side], state[self.edges[edges, 1 - side]]
+            for label in range(self.states):
+                logs = self.edge_logs(known, label, edges) if side else self.edge_logs(label, known, edges)
+                unary[:, label] += np.bincount(own, logs, len(unary))
+        kept = np.flatnonzero(frees.all(axis=1))
+        return Network(self.shape(kept), np.append(np.where(alive, unary, -np.inf), self.scaled(self.tables, kept)))
