@@ -14,9 +14,10 @@ from factoralg.algebra.model import Model, lowered, network_model
 from factoralg.algebra.rules.accumulator import Accumulator
 from factoralg.network.chains import ChainedRules, Helper
 from factoralg.network.core import Core, clamped, reduce
-from factoralg.network.pairwise import Pairwise
+from factoralg.network.pairwise import MANY_EDGES, Pairwise
 from factoralg.network.runs import reduce_runs, spread
 from factoralg.network.shape import Name, Network, Shape, scaled
+from factoralg.planning.forest import Forest
 from factoralg.planning.search import Strategy, rough
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -69,6 +70,14 @@ class Problem:
     def pairwise(self) -> Pairwise | None:
         """The whole problem, evidence and all, if it is a model of pairs as it stands."""
         return None
+
+    @cached
+    def forest(self) -> Forest | None:
+        """If it is many pairs without a cycle, and no enormous weight needs the core's care for its digits."""
+        pairs = self.pairwise
+        if pairs is None or len(pairs.edges) < MANY_EDGES or (forest := Forest.of(pairs)) is None:
+            return None
+        return None if pairs.is_extreme else forest
 
     @cached
     def core(self) -> Core:

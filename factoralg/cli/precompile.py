@@ -39,6 +39,7 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     yield partial(fa.most_probable, fa.families.spin_glass(40), seconds=0.5)
     yield from (partial(fa.most_probable, fa.families.potts(33, states=q, field=(-2, 2))) for q in (2, 3))
     yield partial(fa.most_probable, fa.families.spin_glass(33, coupling=(-1, 0)))
+    yield from (partial(ask, fa.families.potts(1, 3000)) for ask in (fa.infer, fa.most_probable))
     methods: list[Any] = [fa.LoopyBP(), fa.LoopyBP(schedule="residual"), fa.Gibbs(sweeps=200, rng=0), fa.MeanField()]
     methods += [fa.PopulationAnnealing(rng=0), fa.TreeReweighted(max_iterations=5)]
     yield from (partial(fa.infer, model, method=method) for model in (glass, potts, colouring) for method in methods)

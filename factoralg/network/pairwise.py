@@ -8,9 +8,12 @@ import numpy as np
 
 from factoralg.network.core import Core
 from factoralg.network.rounding import margin_of, tolerance_of
-from factoralg.network.shape import Network, Shape
+from factoralg.network.shape import Network, Shape, is_extreme
 from factoralg.runtime.jit import Array
 from factoralg.runtime.threads import cached
+
+# On so many edges, the ways that take pairs as they stand are quicker than finding out whether they are needed.
+MANY_EDGES = 2000
 
 
 @dataclass(frozen=True, eq=False)
@@ -85,6 +88,10 @@ class Pairwise:
         """Each edge's least and its largest log weight."""
         lows, highs = (self.scaled(end(self.tables, axis=(1, 2))) for end in (np.min, np.max))
         return np.minimum(lows, highs), np.maximum(lows, highs)
+
+    @property
+    def is_extreme(self) -> bool:
+        return is_extreme(self.unary) or is_extreme(self.tables if self.scales is None else np.array(self.ends()))
 
     @cached
     def margin(self) -> float:

@@ -121,9 +121,11 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
         >>> fa.joint(model, ["b", "a"]).weights.round(2).tolist()
         [[0.1, 0.3], [0.2, 0.4]]
     """
-    question = Question.of(model, **options)
-    positions, labels = lowered(model).positions(variables), lowered(model).labels
-    names = tuple(model.variables[i] for i in positions)
+    return joint_at(Question.of(model, **options), lowered(model).positions(variables))
+
+
+def joint_at(question: Question, positions: list[int]) -> Joint:
+    labels, names = lowered(question.model).labels, tuple(question.model.variables[i] for i in positions)
     if len(names) == 1 and (ready := question.ready_marginals()):
         return cast(Joint, Joint._of(names, ready[names[0]], False, labels))
     question = question.unseen().rewritten(Goal.DISTRIBUTION, positions)

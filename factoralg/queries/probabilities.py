@@ -13,14 +13,15 @@ import numpy as np
 from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.algebra.rules.definitions import AtLeast, Count, Rule
+from factoralg.algebra.scalars import to_floats
 from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import BoundsMarginals, BoundsThresholds, meets, required
 from factoralg.network.shape import Name
 from factoralg.problem import Problem
-from factoralg.queries.inference import log_z_of
+from factoralg.queries.inference import joint_at, log_z_of
 from factoralg.queries.question import Options, Question, with_options
-from factoralg.results import Bounds, Marginals, Number, judged
+from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
 from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
@@ -36,6 +37,7 @@ Event = Evidence | Rule
 _CHERNOFF_RUNS = 30
 # The share of `seconds=` that goes first to counting a threshold exactly, in two runs.
 _COUNTING_SHARE = 0.5
+_LEAST_MARGINAL = 1e-100
 
 
 @with_options
@@ -49,9 +51,21 @@ def probability(model: Model, event: Event, **options: Unpack[Options]) -> Numbe
         0.7
     """
     question = Question.of(model, **options)
+    if (found := _of_one_variable(question, event)) is not None:
+        return found
     if isinstance(event, AtLeast):
         question = _counting(question) or question
     return question.answer(partial(_share, within=_within(question.model, event), most=_ceiling(model, event)))
+
+
+def _of_one_variable(question: Question, event: Event) -> Number | None:
+    """From its exact marginal, which takes one run. A tiny one has lost its digits, and is left to the two Zs."""
+    if question.junction_tree is None or isinstance(event, Rule) or not hasattr(event, "items") or len(event) != 1:
+        return None
+    [(position, weights)] = _findings_of(question.model, event).items()
+    marginal = joint_at(question, [position])
+    value = float(marginal.weights @ to_floats(weights))
+    return ExactNumber(value) if not marginal.error and value > _LEAST_MARGINAL else None
 
 
 def _counting(question: Question) -> Question | None:

@@ -14,10 +14,9 @@ import numpy as np
 from factoralg.engines.cuts.expansion import expanded
 from factoralg.engines.cuts.sweeps import Sweeps, sweep_bytes
 from factoralg.errors import ImpossibleEvidence, TooExpensive
-from factoralg.network.pairwise import Pairwise
+from factoralg.network.pairwise import MANY_EDGES, Pairwise
 from factoralg.problem import Problem
 from factoralg.results import MostProbable
-from factoralg.rewrites.minimum_cut import MANY_EDGES
 from factoralg.rewrites.protocol import Goal, Request, Rewritten, answered
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import ENTRY_BYTES, Limits

@@ -8,7 +8,7 @@ import numpy as np
 
 from factoralg.engines.cuts.binary import UNDECIDED, decided_states
 from factoralg.errors import TooExpensive
-from factoralg.network.pairwise import Pairwise
+from factoralg.network.pairwise import MANY_EDGES, Pairwise
 from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.rewrites.difficulty import is_easy
@@ -16,8 +16,6 @@ from factoralg.rewrites.protocol import Goal, Request, Rewritten, answered
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
 
-# On more edges, a cut takes less time than finding out whether it is needed.
-MANY_EDGES = 2000
 # The share of a deadline that it may take, and the seconds that it always may.
 _TIME_SHARE, _LEAST_SECONDS = 0.8, 0.05
 # With fewer of its variables fixed, the holes would only spoil a lattice for the approximations.

@@ -15,7 +15,7 @@ from factoralg.rewrites.chains.rewrite import Chains
 from factoralg.rewrites.dominance import Dominance
 from factoralg.rewrites.labels import DominatedLabels
 from factoralg.rewrites.minimum_cut import MinimumCut
-from factoralg.rewrites.protocol import Request, Rewrite, Rewritten
+from factoralg.rewrites.protocol import Goal, Request, Rewrite, Rewritten
 from factoralg.rewrites.resolution import Resolution
 from factoralg.rewrites.separation import Separation
 from factoralg.runtime.limits import Limits
@@ -26,6 +26,8 @@ Answer = TypeVar("Answer")
 BARREN, CHAINS = Barren(), Chains()
 # In the order in which they are tried. Each says which goals it preserves.
 REWRITES: Sequence[Rewrite] = BARREN, Separation(), Resolution(), CHAINS, MinimumCut(), DominatedLabels(), Dominance()
+# On a tree these take less time than any rewrite would.
+_FROM_LEAVES = frozenset({Goal.MARGINALS, Goal.LOG_Z, Goal.BEST})
 
 
 @dataclass(frozen=True)
@@ -40,6 +42,8 @@ class Road:
     @staticmethod
     def of(problem: Problem, request: Request) -> Road:
         reach = request.reach
+        if request.goal in _FROM_LEAVES and not reach.is_baseline and problem.forest is not None:
+            return Road(problem, request, [])
         rewrites = REWRITES if not reach.is_baseline else [] if reach.takes_rules else [CHAINS]
         return Road(problem, request, [rewrite for rewrite in rewrites if request.goal in rewrite.preserves])
 

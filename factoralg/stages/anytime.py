@@ -66,7 +66,7 @@ class Anytime:
         return float(max(getattr(errors, name) for name in self.held))
 
     def infer(self, problem: Problem, limits: Limits) -> Inference:
-        if problem.is_narrow:
+        if problem.is_narrow or problem.forest is not None:
             return Exact().infer(problem, limits.unhurried())
         limits = limits.within(self.seconds)
         job = MarginalsJob(problem, self, self._held_error, self.error, limits)
@@ -104,7 +104,7 @@ class Anytime:
         return self._run(BoundsJob(problem, ask, self.error, limits), limits)
 
     def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
-        if problem.is_narrow:
+        if problem.is_narrow or problem.forest is not None:
             return Exact().most_probable(problem, limits.unhurried())
         return self._searched(lambda own: best_state(problem, self.error, own), limits)
 

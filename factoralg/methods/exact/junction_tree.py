@@ -5,24 +5,28 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from factoralg.algebra.names import names_of
 from factoralg.engines.contraction.cluster import ClusterRunner, cluster_capacity
+from factoralg.engines.contraction.forest import ForestRun
 from factoralg.engines.contraction.on_torch import arena_bytes
 from factoralg.engines.contraction.runner import EXECUTORS, Runner
 from factoralg.engines.contraction.semirings import LINEAR, MAX
 from factoralg.errors import InvalidInput, require_choice, require_range
 from factoralg.methods.exact.standing import standing_marginals
+from factoralg.network.pairwise import Pairwise
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name, Shape
 from factoralg.planning.budget import MAX_SECONDS, described_plan, fitted_plan
+from factoralg.planning.forest import ForestPlan
 from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.search import SECOND, Strategy, is_good_enough, search
 from factoralg.problem import Problem
-from factoralg.results import EXACT, Bounds, Inference, Marginals, MostProbable, Samples
+from factoralg.results import EXACT, Bounds, FactorMarginals, Inference, Marginals, MostProbable, Samples
 from factoralg.rewrites.protocol import Reach
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
@@ -147,7 +151,23 @@ class Exact:
             self.strategy(problem, limits), core_names(problem), self._on_device(limits).memory, self._core_seconds
         )
 
+    def _from_leaves(self, problem: Problem, limits: Limits, *, tropical: bool = False) -> ForestRun | None:
+        """If the problem is a large tree, and nothing else was asked for."""
+        pairs, forest = problem.pairwise, problem.forest
+        if pairs is None or forest is None or not self.order is self.executor is self.client is None:
+            return None
+        limits.require(self._forest_plan(problem, pairs, limits).peak_bytes, "Exact inference on a tree")
+        return ForestRun(pairs, forest, limits, tropical=tropical)
+
+    def _forest_plan(self, problem: Problem, pairs: Pairwise, limits: Limits) -> ForestPlan:
+        return ForestPlan(pairs, partial(self.plan, problem, limits.unhurried()))
+
     def infer(self, problem: Problem, limits: Limits) -> Inference:
+        if (run := self._from_leaves(problem, limits)) is not None and problem.pairwise is not None:
+            own, plan = run.marginals(), self._forest_plan(problem, problem.pairwise, limits)
+            marginals = Marginals(problem.model, own.ravel(), True)
+            factors = FactorMarginals(problem.model, partial(run.entries, own))
+            return Inference(marginals, factors, run.total, EXACT, self, plan, error=0.0, log_z_error=0.0)
         runner = self.runner(problem, limits)
         log_z, beliefs = runner.beliefs(problem.core.logs)
         return Inference.of(problem, problem.core, beliefs, log_z, EXACT, self, plan=runner.plan)
@@ -157,6 +177,8 @@ class Exact:
         return standing_marginals(problem) if plain else None
 
     def log_partition(self, problem: Problem, limits: Limits) -> float:
+        if (run := self._from_leaves(problem, limits)) is not None:
+            return run.total
         return self.runner(problem, limits).log_total(problem.core.logs)
 
     def bounds(self, problem: Problem, limits: Limits) -> Bounds:
@@ -171,6 +193,8 @@ class Exact:
         return Bounds(beliefs * math.exp(-margin), (beliefs + 1e-300) * math.exp(min(margin, 700)))
 
     def most_probable(self, problem: Problem, limits: Limits) -> MostProbable:
+        if (run := self._from_leaves(problem, limits, tropical=True)) is not None:
+            return MostProbable.at(problem, run.best_state(), None)
         return MostProbable.of(problem, self.runner(problem, limits).states(problem.core.logs, MAX)[1][0], None)
 
     def sample(self, problem: Problem, count: int, rng: np.random.Generator, limits: Limits) -> Samples:
