@@ -42,4 +42,4 @@ plugins:
             merge_init_into_class: true
             show_if_no_docstring: true
             docstring_options: {warn_unknown_params: false, warn_missing_types: false}
-            filters: ["!^_", "!^(of|estimated|summary|flat|of_some|joined|after|in_stages)$"]
+            filters: ["!^_", "!^(of|estimated|summary|flat|of_some|joined|after|in_stages|at|marginals_or_nan)$"]

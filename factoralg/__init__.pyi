@@ -29,6 +29,7 @@ from .formats.libraries import (
     from_pyagrum as from_pyagrum,
     to_dimod as to_dimod,
     to_pgmpy as to_pgmpy,
+    to_pyagrum as to_pyagrum,
 )
 from .learning.fitting import Fit as Fit, fit as fit
 from .learning.tables import TablesFit as TablesFit, fit_tables as fit_tables
@@ -47,6 +48,7 @@ from .methods.variational.mean_field import MeanField as MeanField, StructuredMe
 from .methods.variational.preconditioner import Preconditioner as Preconditioner
 from .methods.variational.tree_reweighted import TreeReweighted as TreeReweighted
 from .planning.plan import Plan as Plan, Step as Step
+from .queries.best_rows import BestStates as BestStates
 from .queries.engine import Batch as Batch, Engine as Engine, compile as compile
 from .queries.inference import (
     Joint as Joint,
@@ -68,6 +70,7 @@ from .queries.moments import (
 from .queries.plans import plan as plan
 from .queries.probabilities import (
     log_partition_bounds as log_partition_bounds,
+    log_probability as log_probability,
     marginal_bounds as marginal_bounds,
     probability as probability,
     probability_bounds as probability_bounds,

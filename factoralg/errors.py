@@ -36,6 +36,10 @@ class UnknownOption(InvalidInput, TypeError):
     """A call has no such keyword."""
 
 
+class DivisionByZero(InvalidInput, ZeroDivisionError):
+    """A weight other than 0 was divided by 0."""
+
+
 class ImpossibleEvidence(FactorAlgError, ValueError):
     """Every state has weight zero, so there is no distribution to ask about."""
 

@@ -297,6 +297,27 @@ def rounded_kind(doubt: float) -> tuple[str, float]:
     return (EXACT, 0.0) if doubt < 1e-9 else (ESTIMATE, min(doubt, 1.0))
 
 
+class Numbers(np.ndarray):
+    """An array of which any number may be off by `error`, which is 0 if all are exact. Arithmetic gives a plain one."""
+
+    error = 0.0
+
+    @staticmethod
+    def of(values: Array, error: float) -> Numbers:
+        made = values.view(Numbers)
+        made.error = float(error)
+        return made
+
+    def __array_finalize__(self, source: Any) -> None:
+        self.error = getattr(source, "error", 0.0)
+
+    def __array_wrap__(self, array: Any, context: Any = None, return_scalar: bool = False) -> Any:
+        return np.asarray(array)[()]
+
+    def __repr__(self) -> str:
+        return repr(np.asarray(self)) + (f" ± {self.error:.1g} (estimate)" if self.error else "")
+
+
 def labelled(value: float, kind: str, error: float) -> Number:
     return ExactNumber(value) if kind == EXACT else Approximation(value, kind, error)
 
@@ -428,6 +449,16 @@ class MostProbable:
 
     def __array__(self, dtype: Any = None, copy: bool | None = None) -> Array:
         return np.asarray(self.to_array(), dtype)
+
+    def _repr_html_(self) -> str:
+        rows = [
+            ("log weight", f"{self.log_weight:.12g}"),
+            ("proven", "yes" if self.optimal else f"to within {self.gap:.3g}"),
+        ]
+        rows += [(str(name), str(label)) for name, label in islice(self.state.items(), _SHOWN)]
+        return as_html(
+            "Best state", rows + [("...", f"{len(self.state) - _SHOWN:,} more")] * (len(self.state) > _SHOWN)
+        )
 
     def joined(self, other: MostProbable) -> MostProbable:
         """The better of two answers to one question, with the lower of their bounds."""

@@ -10,11 +10,27 @@ import numpy as np
 from hypothesis import strategies as st
 
 from factoralg.algebra.factor import Factor
-from factoralg.algebra.model import Model
+from factoralg.algebra.model import Model, lowered
 from factoralg.algebra.polynomial import Polynomial
 from factoralg.network.shape import Name
 
 __all__ = ["coefficients", "edges", "means", "models", "polynomials"]
+
+
+class _DrawnPolynomial(Polynomial):
+    """Hypothesis prints it as code that builds it again."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        printer.text(f"fa.Polynomial({dict(self.terms)!r}, spins={self.spins}, variables={self.variables!r})")
+
+
+class _DrawnModel(Model):
+    """Likewise."""
+
+    def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
+        tables = (f"fa.Factor.from_log({f.scope}, {f.log_weights.tolist()}), " for f in lowered(self).factors)
+        counts = {name: len(labels) for name, labels in self.states.items()}
+        printer.text(f"fa.Model([{''.join(tables)}], states={counts})".replace("-inf", 'float("-inf")'))
 
 
 def coefficients() -> st.SearchStrategy[Fraction]:
@@ -36,7 +52,7 @@ def polynomials(
     count = draw(st.integers(min_variables, max_variables))
     scopes = st.sets(st.integers(0, count - 1), max_size=max_degree).map(lambda scope: tuple(sorted(scope)))
     terms = draw(st.dictionaries(scopes, coefficients() if values is None else values, min_size=1, max_size=3 * count))
-    return Polynomial(terms, spins=spins, variables=range(count))
+    return _DrawnPolynomial(terms, spins=spins, variables=range(count))
 
 
 def edges(polynomial: Polynomial) -> st.SearchStrategy[tuple[Name, Name]]:
@@ -78,4 +94,4 @@ def models(
             forbidden[tuple(possible[scope])] = False
             logs[forbidden] = -np.inf
         factors.append(Factor.from_log(scope, logs))
-    return Model(factors, states=dict(enumerate(cards)))
+    return _DrawnModel(factors, states=dict(enumerate(cards)))

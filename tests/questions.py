@@ -31,6 +31,7 @@ TIMED = {
     "joint": lambda model, **options: fa.joint(model, _far(model), **options),
     "mutual_information": lambda model, **options: fa.mutual_information(model, 0, **options),
     "probability": lambda model, **options: fa.probability(model, _event(model), **options),
+    "log_probability": lambda model, **options: fa.log_probability(model, _event(model), **options),
     "probability_bounds": lambda model, **options: fa.probability_bounds(model, _event(model), **options),
     "kl_divergence": lambda model, **options: fa.kl_divergence(model, model, **options),
 }

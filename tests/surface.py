@@ -12,13 +12,15 @@ import factoralg.testing
 from factoralg.cli.commands import app
 
 # Users get these modules' classes and never build them. These members of theirs take or give internal types.
-RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference", "tables"
+RETURNED = "results", "engine", "plan", "fitting", "comparison", "inference", "tables", "best_rows"
 INTERNAL = {
     "of",
     "of_some",
     "joined",
     "after",
     "in_stages",
+    "at",
+    "marginals_or_nan",
     "estimated",
     "summary",
     "flat",

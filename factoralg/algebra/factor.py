@@ -3,24 +3,29 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from itertools import islice, product
 from types import MappingProxyType
 from typing import Any
 
 import numpy as np
 
+from factoralg.algebra import tables
 from factoralg.algebra.evidence import Evidence, Likelihood, OneOf, state_index, state_weights
 from factoralg.algebra.labels import labelled_table, order_of
 from factoralg.algebra.names import name_of, names_of
-from factoralg.algebra.scalars import Scalar, divide, exact_logs, is_scalar, table_of, to_floats
+from factoralg.algebra.scalars import Scalar, exact_logs, is_scalar, is_symbolic, scalar, table_of, to_floats
 from factoralg.algebra.switches import Switch, agreeing_labels
-from factoralg.errors import ImpossibleEvidence, InvalidInput, unknown
+from factoralg.algebra.tables import Table
+from factoralg.errors import DivisionByZero, ImpossibleEvidence, InvalidInput, unknown
 from factoralg.network.runs import log_sum
 from factoralg.network.shape import Name
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
-from factoralg.text import brief
+from factoralg.runtime.threads import load
+from factoralg.text import as_html, brief
 
+_SHOWN_ROWS = 32
 States = Mapping[Name, Sequence[Any] | int]
 
 
@@ -56,7 +61,8 @@ class Factor:
     """Non-negative weights over `scope`, immutable. Zeros are hard; integers, Fractions and symbols stay exact.
 
     `weights` has one axis for each variable. It may be flat, last variable fastest, if every variable is binary or has
-    its `states` given. A Series or DataFrame is read by its labels.
+    its `states` given. A Series or DataFrame is read by its labels. Factors multiply, divide and add entry by entry,
+    with their states matched by label, and take powers.
 
     Examples:
         >>> import factoralg as fa
@@ -67,6 +73,7 @@ class Factor:
 
     __slots__ = ("_is_log", "_labels", "_scope", "_table")
     __array_priority__ = 1
+    _title, _heading = "Factor", "weight"
 
     def __init__(self, scope: Iterable[Name], weights: Any, *, states: States | None = None) -> None:
         self._read(scope, weights, states, False)
@@ -154,32 +161,48 @@ class Factor:
                 raise unknown("variable", name, self._scope, " in this factor")
         return tuple(map(self._scope.index, names))
 
-    def _aligned(self, scope: Sequence[Name], in_logs: bool) -> Array:
-        table = self.log_weights if in_logs and not self._is_log else self._table
+    def _aligned(self, scope: Sequence[Name]) -> Table:
         axes = [self._scope.index(name) for name in scope if name in self._scope]
-        return np.expand_dims(table.transpose(axes), [i for i, name in enumerate(scope) if name not in self._scope])
+        absent = [i for i, name in enumerate(scope) if name not in self._scope]
+        return Table(np.expand_dims(self._table.transpose(axes), absent), self._is_log)
 
-    def __mul__(self, other: Any) -> Factor:
-        if is_scalar(other):
-            other = Factor((), other)
+    def _combined(self, other: Any, operation: Callable[[Table, Table], Table]) -> Factor:
+        """Entry by entry, over the variables of both. The result is an estimate if either is."""
+        other = Factor((), other) if is_scalar(other) else other
         if not isinstance(other, Factor):
             return NotImplemented
         counts, labels = dict(zip(self._scope, self.shape)), dict(self._labels)
-        other = other._in_order(dict(labels))
+        kind = type(other) if isinstance(other, type(self)) else type(self)
+        other = matched(other, labels)
         agreeing(counts, zip(other._scope, other.shape), "numbers of states")
         agreeing_labels(labels, other._labels.items())
-        scope = tuple(counts)
         if (entries := math.prod(counts.values())) > 1e6:
-            Limits.whole().require(24.0 * min(entries, 1e300), "The product of the factors")
-        if not (self._is_log or other._is_log):
-            try:
-                with np.errstate(over="raise", under="raise"):
-                    return self._of(scope, self._aligned(scope, False) * other._aligned(scope, False), False, labels)
-            except (FloatingPointError, OverflowError):
-                pass
-        return self._of(scope, self._aligned(scope, True) + other._aligned(scope, True), True, labels)
+            Limits.whole().require(24.0 * min(entries, 1e300), "The table over the variables of both factors")
+        scope = tuple(counts)
+        return kind._of(scope, *operation(self._aligned(scope), other._aligned(scope)), labels)
 
-    __rmul__ = __mul__
+    def __mul__(self, other: Any) -> Factor:
+        return self._combined(other, tables.product)
+
+    def __add__(self, other: Any) -> Factor:
+        return self._combined(other, tables.total)
+
+    __rmul__, __radd__ = __mul__, __add__
+
+    def __truediv__(self, other: Any) -> Factor:
+        """0 / 0 is 0, and any other division by 0 is an error."""
+        return self._combined(other, _quotient)
+
+    def __rtruediv__(self, other: Any) -> Factor:
+        return Factor((), other) / self if is_scalar(other) else NotImplemented
+
+    def __pow__(self, exponent: Scalar) -> Factor:
+        exponent = scalar(exponent, "An exponent")
+        if exponent == 0:
+            return self._of(self._scope, np.ones(self.shape, object), False, self._labels)
+        if exponent.is_negative if is_symbolic(exponent) else exponent < 0:
+            return 1 / self**-exponent
+        return self._of(self._scope, *tables.power(self._aligned(self._scope), exponent), self._labels)
 
     def _leaving(self, variables: tuple[Name, ...]) -> tuple[tuple[int, ...], tuple[Name, ...]]:
         if len(variables) == 1 and isinstance(variables[0], list | set):
@@ -212,15 +235,42 @@ class Factor:
                 factor = self._of(factor._scope[:axis] + factor._scope[axis + 1 :], table, factor._is_log, self._labels)
         return factor
 
-    def normalized(self) -> Factor:
-        """The same factor, scaled to sum to 1."""
-        total = self.sum()
-        if total._table == (-math.inf if total._is_log else 0):
+    def normalized(self, *variables: Name) -> Factor:
+        """Scaled to sum to 1 over these variables, for each state of the others. A row of zeros stays.
+
+        If none is named, the whole table sums to 1.
+        """
+        total = self.sum(*variables)
+        if not variables and total._aligned(()).zeros:
             raise ImpossibleEvidence("Every weight of the factor is zero, so it cannot be normalised.")
-        if total._is_log:
-            return self._of(self._scope, self.log_weights - total.log_weights, True, self._labels)
-        shares = [divide(weight, total._table.item()) for weight in self._table.ravel().tolist()]
-        return self._of(self._scope, np.array(shares, self._table.dtype).reshape(self.shape), False, self._labels)
+        return self / total
+
+    def argmax(self) -> dict[Name, Any]:
+        """The state of largest weight, as labels by name. Of several, it is the first."""
+        logs = self.log_weights  # which refuses symbols
+        if logs.max() == -math.inf:
+            raise ImpossibleEvidence("Every weight of the factor is zero, so it has no best state.")
+        place = np.unravel_index(self._table.argmax(), self.shape)
+        return {name: labels[state] for (name, labels), state in zip(self.states.items(), place)}
+
+    def to_pandas(self) -> Any:
+        """A DataFrame of one column, with a level of its index for each variable's labels."""
+        pandas = load("pandas")
+        levels = [pandas.Index(labels, object, tupleize_cols=False) for labels in self.states.values()]
+        index = pandas.MultiIndex.from_product(levels, names=self.scope) if len(levels) > 1 else None
+        frame = pandas.DataFrame({self._heading: self.weights.flatten()}, levels[0] if len(levels) == 1 else index)
+        frame.index.names = self.scope or [None]
+        return frame
+
+    def _repr_html_(self) -> str:
+        states = islice(product(*self.states.values()), _SHOWN_ROWS)
+        values = (
+            f"{value:.6g}" if type(value) is float else value for value in self._table.flat[:_SHOWN_ROWS].tolist()
+        )
+        heading = "log weight" if self._is_log else self._heading
+        rows = [(*self._scope, heading), *((*state, value) for state, value in zip(states, values))]
+        more = [[f"{self._table.size - _SHOWN_ROWS:,} more rows"]] * (self._table.size > _SHOWN_ROWS)
+        return as_html(self._title, [*(list(map(str, row)) for row in rows), *more])
 
     def __call__(self, state: Mapping[Name, Any]) -> Scalar:
         """The weight of a state, given as labels by name."""
@@ -232,10 +282,10 @@ class Factor:
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Factor):
             return NotImplemented
-        in_logs = self._is_log or other._is_log
-        return self.states == other.states and bool(
-            np.all(self._aligned(self._scope, in_logs) == other._aligned(self._scope, in_logs))
-        )
+        if self.states != other.states:
+            return False
+        ours, theirs = self._aligned(self._scope), other._aligned(self._scope)
+        return bool(np.all(ours.logs == theirs.logs if ours.is_log or theirs.is_log else ours.values == theirs.values))
 
     def __hash__(self) -> int:
         return hash(frozenset(self._scope))
@@ -244,6 +294,21 @@ class Factor:
         table = self._table.tolist() if self._table.size <= 64 else f"<table of shape {self.shape}>"
         states = f", states={self._labels}" if self._labels else ""
         return f"Factor{'.from_log' if self._is_log else ''}({self._scope}, {table}{states})"
+
+
+def _quotient(top: Table, bottom: Table) -> Table:
+    if (bottom.zeros & ~top.zeros).any():
+        raise DivisionByZero("A weight that is not 0 cannot be divided by 0. Only 0 / 0 is taken to be 0.")
+    return tables.quotient(top, bottom)
+
+
+def matched(factor: Factor, known: Mapping[Name, Any]) -> Factor:
+    """With its states in the `known` order, wherever the labels are the same."""
+    labels = dict(factor._labels)
+    for name, own in labels.items():
+        if name in known and tuple(own) != tuple(known[name]) and set(own) == set(known[name]):
+            labels[name] = Indexed(own)
+    return factor._of(factor._scope, factor._table, factor._is_log, labels)._in_order(dict(known))
 
 
 def stored(factor: Factor) -> tuple[Array, bool]:

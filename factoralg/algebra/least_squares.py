@@ -55,11 +55,11 @@ def dropped_part(terms: Iterable[tuple[Term, Scalar]], interaction: Term, means:
     )
 
 
-def project(terms: Terms, allowed: set[Term], means: Means) -> Terms:
+def project(terms: Terms, allows: Callable[[Term], bool], means: Means) -> Terms:
     """The nearest terms within a downward-closed set of interactions."""
-    outside = shifted({term: value for term, value in terms.items() if term not in allowed}, means.__getitem__)
-    rescued = shifted({term: value for term, value in outside.items() if term in allowed}, lambda name: -means[name])
-    return collect([*((term, value) for term, value in terms.items() if term in allowed), *rescued.items()])
+    outside = shifted({term: value for term, value in terms.items() if not allows(term)}, means.__getitem__)
+    rescued = shifted({term: value for term, value in outside.items() if allows(term)}, lambda name: -means[name])
+    return collect([*((term, value) for term, value in terms.items() if allows(term)), *rescued.items()])
 
 
 def mean_square(terms: Terms, means: Means, spins: bool) -> Scalar:

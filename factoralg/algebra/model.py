@@ -11,7 +11,7 @@ import numpy as np
 
 from factoralg.algebra.bayesian import nodes_of
 from factoralg.algebra.evidence import Evidence, as_finding, likelihood_rows, state_index, state_weights
-from factoralg.algebra.factor import Factor, Indexed, States, agreeing, read_states, relabelled
+from factoralg.algebra.factor import Factor, Indexed, States, agreeing, matched, read_states, relabelled
 from factoralg.algebra.lowering import Lowered, Ruled, require_moderate
 from factoralg.algebra.names import names_of, ordered
 from factoralg.algebra.polynomial import Polynomial
@@ -207,9 +207,21 @@ class Model:
             name, labels = self.variables[source.position(key)], source.labels_at(source.position(key))
             chosen = state_index(name, labels, label)
             fixed[id(nodes[name])] = Factor([name], [int(state == chosen) for state in range(len(labels))])
-        parts = [fixed.get(id(part), part) for part in source.parts]
+        return self._with_parts([fixed.get(id(part), part) for part in source.parts])
+
+    def _with_parts(self, parts: Sequence[Factor | Rule]) -> Model:
+        source = self._lowered
         states = {name: source.labels.get(name, count) for name, count in zip(self.variables, source.cards.tolist())}
         return with_findings(Model(parts, states=states, variables=self.variables), source.findings)
+
+    def __mul__(self, other: Any) -> Model:
+        """With one more factor or rule, whose new variables come last. The evidence stays."""
+        if isinstance(other, Factor):
+            known = (name for name in other.scope if name in self._lowered.index)
+            other = matched(other, {name: self.states[name] for name in known})
+        return self._with_parts([*self.factors, other]) if isinstance(other, Factor | Rule) else NotImplemented
+
+    __rmul__ = __mul__
 
     def log_weight(self, state: Mapping[Name, Any]) -> float:
         """The unnormalised log probability of a full state, given as labels by name."""

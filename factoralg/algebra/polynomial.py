@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
 from fractions import Fraction
-from itertools import chain, combinations
+from itertools import chain, combinations, count
 from math import prod
 from types import MappingProxyType
 from typing import Any
@@ -15,6 +15,7 @@ from factoralg.algebra import least_squares
 from factoralg.algebra.labels import aligned, is_labelled, labelled_table, order_of, with_rows
 from factoralg.algebra.least_squares import Term, Terms, collect, members
 from factoralg.algebra.names import name_of, names_of, ordered
+from factoralg.algebra.quadratic import quadratic_terms
 from factoralg.algebra.scalars import Scalar, divide, is_scalar, is_symbolic, scalar
 from factoralg.algebra.term_arrays import (
     Block,
@@ -358,12 +359,41 @@ class Polynomial:
         dropped = least_squares.dropped_part(self._terms.items(), frozenset(self._known(scope)), self._means(means))
         return self - self._with(dropped)
 
-    def project(self, scopes: Iterable[Iterable[Name]], *, means: Mapping[Name, Scalar] | None = None) -> Polynomial:
-        """The nearest polynomial whose terms all lie within the given scopes or their subsets."""
+    def project(
+        self,
+        scopes: Iterable[Iterable[Name]] | None = None,
+        *,
+        degree: int | None = None,
+        means: Mapping[Name, Scalar] | None = None,
+    ) -> Polynomial:
+        """The nearest polynomial whose terms all lie within the given scopes or their subsets, or within the degree."""
+        if (scopes is None) == (degree is None):
+            raise InvalidInput("project takes either scopes or degree=.")
+        if degree is not None:
+            require_count("degree", degree, 0)
+            return self._with(least_squares.project(self._terms, lambda term: len(term) <= degree, self._means(means)))
         allowed: set[Term] = {frozenset()}
-        for scope in map(self._known, scopes):
+        for scope in map(self._known, () if scopes is None else scopes):
             allowed.update(frozenset(part) for size in range(len(scope)) for part in combinations(scope, size + 1))
-        return self._with(least_squares.project(self._terms, allowed, self._means(means)))
+        return self._with(least_squares.project(self._terms, allowed.__contains__, self._means(means)))
+
+    def mean(self, means: Mapping[Name, Scalar] | None = None) -> Scalar:
+        """Its expected value, exactly, under independent variables with these means, or uniform ones."""
+        known = self._means(means)
+        return scalar(sum(value * prod(map(known.__getitem__, members(term))) for term, value in self._terms.items()))
+
+    def quadratized(self) -> Polynomial:
+        """One of degree 2 at most, whose least value over some new variables is this one's value at every state.
+
+        The new variables are ("extra", 0), ("extra", 1) and so on, but for any such names that are taken.
+        """
+        if self.degree <= 2:
+            return self
+        fresh = (name for number in count() if (name := ("extra", number)) not in self._names)
+        terms = collect(quadratic_terms(self.to_binary()._terms, fresh))
+        names = dict.fromkeys([*self.variables, *(name for term in terms for name in members(term))])
+        reduced = self._of(False, _state=(terms, names))
+        return reduced.to_spins() if self._spins else reduced
 
     def mean_squared_error(self, other: Polynomial | Scalar, *, means: Mapping[Name, Scalar] | None = None) -> Scalar:
         """E[(self - other)²] under independent variables, exactly."""

@@ -1,6 +1,6 @@
 """The subcommands. Each mirrors one call of the library."""
 
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -12,6 +12,7 @@ from factoralg.cli import arguments as arg
 from factoralg.cli.terminal import by_name, note, print_csv, print_json, watched
 from factoralg.errors import InvalidInput, require_choice
 from factoralg.formats import uai
+from factoralg.formats.files import written_format
 from factoralg.planning.plan import format_seconds
 from factoralg.runtime.limits import Limits, format_bytes
 from factoralg.runtime.threads import load
@@ -80,8 +81,17 @@ def infer(
     scheduler: arg.Scheduler = None,
     no_time_limit: arg.NoTimeLimit = False,
     device: arg.Device = None,
+    cases: Annotated[Path | None, Option("--cases", help="A CSV file with a row of evidence for each case.")] = None,
+    target: Annotated[
+        list[str] | None, Option("--target", help="With --cases: a variable to print. Repeat it.")
+    ] = None,
+    keep: Annotated[list[str] | None, Option("--keep", help="With --cases: a column to copy. Repeat it.")] = None,
 ) -> None:
-    """Marginals and log Z."""
+    """Marginals and log Z; or, as CSV, the marginals for each of many cases."""
+    if cases is None and (target or keep):
+        raise InvalidInput("--target and --keep need --cases.")
+    if cases is not None and (json or format != "table"):
+        raise InvalidInput("--cases prints CSV, so it takes no --json or --format.")
     output, model = (
         _output(format, json, "mar", "pr"),
         arg.model_in(file, input_format, evidence, given, maximize, memory),
@@ -111,7 +121,10 @@ def infer(
     with arg.chosen_options(
         error, tau, seconds, method, memory, threads, scheduler, no_time_limit, device, ranking, seed
     ) as options:
-        if output == "pr" and (error, tau, seconds, method) == (None,) * 4:  # one pass up is enough
+        if cases is not None:
+            targets = [arg.variable(model, text) for text in target or ()]
+            load("factoralg.cli.cases").print_marginals(model, cases, targets, keep or [], options)
+        elif output == "pr" and (error, tau, seconds, method) == (None,) * 4:  # one pass up is enough
             watched(lambda: fa.log_partition(model, **options), lambda log_z: print(uai.partition_text(log_z)))  # type: ignore[arg-type]
         else:
             watched(lambda: fa.infer(model, **options), show)
@@ -397,6 +410,35 @@ def compare(
                 raise InvalidInput(f"{plot}: cannot be written: {error}") from None
 
     watched(lambda: fa.compare(model, methods, memory=memory, threads=threads), show)
+
+
+@app.command()
+def fit(
+    file: arg.File,
+    data: Annotated[Path, Argument(help="A CSV file with a row for each case. A blank cell is unobserved.")],
+    target: Annotated[Path, Argument(help="The file to write; its name gives the format.")],
+    prior: Annotated[float | None, Option("--prior", help="Added to every count: 1, or 0 with --confidence.")] = None,
+    confidence: Annotated[float | None, Option("--confidence", help="The cases that each given row is worth.")] = None,
+    fixed: Annotated[list[str] | None, Option("--fixed", help="A variable that keeps its table. Repeat it.")] = None,
+    seed: arg.Seed = None,
+    input_format: arg.InputFormat = None,
+    memory: arg.Memory = None,
+    threads: arg.Threads = None,
+) -> None:
+    """Fit the tables of a Bayesian network to cases, and write the new network."""
+    written_format(target)
+    network = arg.model_in(file, input_format, None, None, False, memory)
+    options: dict[str, Any] = {"confidence": confidence, "rng": seed or 0, "memory": memory, "threads": threads}
+    options |= {"fixed": [arg.variable(network, text) for text in fixed or ()]} | (
+        {} if prior is None else {"prior": prior}
+    )
+
+    def show(outcome: Any) -> None:
+        found, count = outcome
+        fa.write(found.model, target)
+        print(replace(found, rows_used=count))
+
+    watched(lambda: load("factoralg.cli.cases").fitted(network, data, **options), show, partial=False)
 
 
 @app.command()

@@ -27,6 +27,7 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     yield from (partial(fa.infer, wide), partial(fa.sample, wide, 1, rng=0))
     yield lambda: fa.compile(wide).infer_many([dict.fromkeys(range(60), 0)])
     yield lambda: fa.compile(glass).infer_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
+    yield lambda: fa.compile(glass).most_probable_many([{0: 1}, {1: 1}, {2: 1}, {3: 1}])
     yield lambda: (engine := fa.compile(glass)).value_and_gradient(np.tile(engine.log_weights, (4, 1)))
     counted = fa.Model([*colouring.factors, fa.Count(range(9, 30), np.arange(22) == 7)])
     yield from (partial(ask, counted, tau=3) for ask in (fa.infer, fa.most_probable))

@@ -108,9 +108,7 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
         ...     fa.read(f"{folder}/rain.bif.gz").states["rain"]
         ('no', 'yes')
     """
-    model, (path, kind) = require_model(model), _format_of(path, format)
-    if kind not in WRITTEN:
-        raise InvalidInput(f"{path}: a .{kind} file can only be read. Write .uai, .LG, .fg, .qubo, .bif or .json.")
+    model, (path, kind) = require_model(model), written_format(path, format)
     lost = ["the rules (they become tables)"] if lowered(model).rules and kind != "json" else []
     if model.on and kind != "json":
         lost.append("which states are on")
@@ -122,6 +120,13 @@ def write(model: Model, path: FilePath, *, format: str | None = None) -> None:
         message = f"{path} cannot keep {'; '.join(lost)}. A .json file keeps everything."
         warn(message, LossyFormatWarning)
     write_lines(path, lines)
+
+
+def written_format(path: FilePath, format: str | None = None) -> tuple[Path, str]:
+    path, kind = _format_of(path, format)
+    if kind not in WRITTEN:
+        raise InvalidInput(f"{path}: a .{kind} file can only be read. Write .uai, .LG, .fg, .qubo, .bif or .json.")
+    return path, kind
 
 
 def write_lines(path: Path, lines: Iterable[str]) -> None:

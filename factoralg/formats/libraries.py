@@ -1,6 +1,6 @@
 """Models to and from dimod, pgmpy, pyAgrum and networkx. None of them is imported until it is needed."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -152,26 +152,70 @@ def to_pgmpy(model: Model, *, bayesian: bool = False) -> Any:
                 discrete.TabularCPD(child, len(table), table, parents or None, factor.shape[:-1] or None, names)
             )
         return network
-    # pgmpy counts equal factors once, so those with one scope are multiplied here.
-    merged = {
-        frozenset([name]): Factor([name], lowered(model).findings.get(i, [1] * len(states[name])))
-        for i, name in enumerate(model.variables)
-    }
-    if model.variables:
-        for factor in lowered(model).factors:
-            key = frozenset(factor.scope or model.variables[:1])
-            merged[key] = merged[key] * factor if key in merged else factor
-    for factor in merged.values():
+    for factor in _merged(model):
         network.add_edges_from([(a, b) for i, a in enumerate(factor.scope) for b in factor.scope[:i]])
         names = {name: states[name] for name in factor.scope}
         network.add_factors(discrete.DiscreteFactor(list(factor.scope), factor.shape, _float_weights(factor), names))
     return network
 
 
+def to_pyagrum(model: Model) -> Any:
+    """A BayesNet if the model is a Bayesian network without evidence, and otherwise a MarkovRandomField.
+
+    Names and labels become text, rules become tables, and evidence becomes factors.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> rain = fa.Factor(["rain"], [0.8, 0.2], states={"rain": ("no", "yes")})
+        >>> fa.to_pyagrum(fa.Model([rain])).cpt("rain").tolist()
+        [0.8, 0.2]
+    """
+    gum, source = load("pyagrum", "pyagrum"), lowered(require_model(model))
+    try:
+        require_bayesian(source)
+        network, factors = gum.BayesNet(), list(source.factors)
+    except InvalidInput:
+        network, factors = gum.MarkovRandomField(), _merged(model)
+    for name, labels in zip(_texts(model.variables, "variables"), model.states.values()):
+        variable = gum.LabelizedVariable(name, name, 0)
+        for label in _texts(labels, f"states of {name!r}"):
+            variable.addLabel(label)
+        network.add(variable)
+    for factor in factors:
+        names = list(map(str, factor.scope))
+        if isinstance(network, gum.BayesNet):
+            for parent in names[:-1]:
+                network.addArc(parent, names[-1])
+        table = network.cpt(names[-1]) if isinstance(network, gum.BayesNet) else network.addFactor(names)
+        axes = [names.index(one.name()) for one in table.variablesSequence()]  # the first changes fastest
+        table.fillWith(_float_weights(factor).transpose(axes[::-1]).ravel().tolist())
+    return network
+
+
+def _texts(names: Sequence[Any], what: str) -> list[str]:
+    texts = list(map(str, names))
+    if len(set(texts)) < len(texts):
+        raise InvalidInput(f"pyAgrum's names are text, and two of the {what} would become the same.")
+    return texts
+
+
+def _merged(model: Model) -> list[Factor]:
+    """One factor for each scope and for each variable, with the evidence. Other libraries take no scope twice."""
+    source = lowered(model)
+    merged = {
+        frozenset([name]): Factor([name], source.findings.get(i, [1] * count))
+        for i, (name, count) in enumerate(zip(model.variables, source.cards.tolist()))
+    }
+    for factor in source.factors if model.variables else ():
+        key = frozenset(factor.scope or model.variables[:1])
+        merged[key] = merged[key] * factor if key in merged else factor
+    return list(merged.values())
+
+
 def _float_weights(factor: Factor) -> Any:
     logs = factor.log_weights
     if np.abs(logs[logs > -np.inf]).max(initial=0) > 708:
-        raise InvalidInput(f"The factor over {factor.scope} has weights beyond the range of pgmpy's floats.")
+        raise InvalidInput(f"The factor over {factor.scope} has weights beyond the range of floats.")
     return to_floats(factor.weights)
 
 

@@ -73,7 +73,9 @@ class ExpectedCounts:
     def _require_possible(self, impossible: Array) -> None:
         if len(impossible):
             row = self._numbers[impossible].min()
-            raise ImpossibleEvidence(f"Row {row} is impossible: no state agrees with both it and the network's rules.")
+            raise ImpossibleEvidence(
+                f"Row {row} is impossible: no state agrees with both it and what the fit must keep."
+            )
 
 
 def _rows_at_once(problem: Problem, limits: Limits) -> int:

@@ -80,7 +80,21 @@ class Parameters:
         source = lowered(self._network)
         noisy = (rule for rule in source.rules if isinstance(rule, NoisyOr))
         chances = to_floats([chance for rule in noisy for chance in (rule.leak, *rule.parents.values())])
-        return np.append(np.exp(source.plain.network.logs), np.stack([1 - chances, chances], axis=1))
+        tables = [to_floats(factor.weights).ravel() for factor in source.plain.factors]
+        return np.append(np.concatenate([np.empty(0), *tables]), np.stack([1 - chances, chances], axis=1))
+
+    def forbidding(self, zeros: Array) -> Problem:
+        """The problem in which the marked values are 0 for good."""
+        logs = self.problem.network.logs.copy()
+        logs[self.entries[zeros]] = -np.inf
+        return self.problem.reweighted(logs) if zeros.any() else self.problem
+
+    def owned_by(self, variables: Sequence[int]) -> Array:
+        """Marks the values that belong to these variables' distributions."""
+        source, shape = lowered(self._network), self._shape
+        noisy = [rule for rule in source.rules if isinstance(rule, NoisyOr)]
+        owners = [*shape.members[shape.starts[1:] - 1].tolist(), *(source.position(rule.output) for rule in noisy)]
+        return np.isin(owners, variables).repeat([*shape.sizes.tolist(), *(2 * len(rule.scope) for rule in noisy)])
 
     def model_of(self, values: Array) -> Model:
         source, size = lowered(self._network), self._shape.offsets[-1]

@@ -3,15 +3,16 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from factoralg.algebra.bayesian import require_bayesian
 from factoralg.algebra.factor import States
 from factoralg.algebra.model import Model, lowered
+from factoralg.algebra.names import names_of
 from factoralg.algebra.rows import MISSING, Rows
 from factoralg.errors import ConvergenceWarning, InvalidInput, require_count, require_range, warn
 from factoralg.learning.counts import ExpectedCounts
@@ -37,6 +38,13 @@ _SHAKE, _MOST_SHAKES = 0.5, 3
 _GAIN = 1e-6
 # Latent variables that a note lists.
 _NAMED = 8
+
+
+class _Default(float):
+    """A number that can be told from an equal one that was passed."""
+
+
+_USUAL_PRIOR = _Default(1.0)
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -75,7 +83,9 @@ def fit_tables(
     network: Model | Mapping[Name, Any],
     data: Any,
     *,
-    prior: float = 1.0,
+    prior: float = _USUAL_PRIOR,
+    confidence: float | None = None,
+    fixed: Iterable[Name] = (),
     weights: Any = None,
     latent: States | None = None,
     tolerance: float = 1e-5,
@@ -91,6 +101,9 @@ def fit_tables(
     takes, and `weights` has a number for each row. It stops within about `tolerance` of the fixed point. Where
     variables are latent, a network gives the start, and for a mapping `rng` draws one.
 
+    With `confidence`, each row of the network's own tables counts as so many cases, and there is no `prior` unless one
+    is passed. The variables in `fixed` keep their tables.
+
     Examples:
         >>> import factoralg as fa
         >>> rows = [{"rain": "no", "wet": 0}] * 6 + [{"rain": "yes", "wet": 1}] * 2
@@ -104,16 +117,20 @@ def fit_tables(
     data = list(data) if hasattr(data, "__next__") else data
     if isinstance(network, Model):
         _require_fittable(network, latent, limits)
+    elif confidence is not None or names_of(fixed, "list of variables"):
+        raise InvalidInput("confidence= and fixed= need a Bayesian network with tables of its own, not a mapping.")
     model = network if isinstance(network, Model) else network_of(network, data, latent, limits)
     rows, parameters = Rows(model, data), Parameters(model, limits)
     shares = row_weights(rows, data, weights)
-    counts = ExpectedCounts(parameters.problem, parameters.conditionals, rows, shares, limits)
-    climb, hidden = _Climb(parameters, counts, prior, tolerance, max_iterations), _latent_names(rows, shares)
+    belief = _belief(parameters, prior, confidence, lowered(model).positions(fixed))
+    problem = parameters.forbidding(belief.is_fixed & (belief.given == 0))
+    counts = ExpectedCounts(problem, parameters.conditionals, rows, shares, limits)
+    climb, hidden = _Climb(parameters, counts, belief, tolerance, max_iterations), _latent_names(rows, shares)
     with limits.shown() as watched:
         if counts.is_complete:
-            values = climb.counted(prior)
+            values = climb.counted(0.0)
         elif not hidden:
-            values = climb.run(climb.counted(max(prior, 1.0)), watched)
+            values = climb.run(climb.counted(1.0), watched)
         elif isinstance(network, Model):
             values = climb.past_saddles(_blurred(parameters.given(), parameters.lines), generator(rng), watched)
         else:
@@ -122,31 +139,57 @@ def fit_tables(
         warn(f"The tables did not settle in {climb.steps:,} iterations. Raise max_iterations.", ConvergenceWarning)
     log_likelihood, found = climb.expected(values)
     unseen = reduce_runs(np.add, found, parameters.lines) < math.sqrt(_LEAST) * shares[shares > 0].min()
-    values = np.where(spread(unseen, parameters.lines), normalized(np.ones(len(values)), parameters.lines), values)
+    unseen &= ~belief.is_fixed[parameters.lines[:-1]]
+    values = np.where(
+        spread(unseen, parameters.lines),
+        normalized(belief.counts + _LEAST * (not confidence), parameters.lines),
+        values,
+    )
     used = int(np.count_nonzero(shares))
-    note = " ".join([*_latent_note(hidden), *_unseen_note(unseen), *rows_note(used, len(rows))])
+    note = " ".join([*_latent_note(hidden), *_unseen_note(unseen, bool(confidence)), *rows_note(used, len(rows))])
     return TablesFit(
         parameters.model_of(values), ExactNumber(log_likelihood), climb.converged, used, max(climb.steps, 1), note
     )
+
+
+class _Belief(NamedTuple):
+    """What is added to each expected count, and the `given` values, of which some are kept."""
+
+    counts: Array
+    given: Array
+    is_fixed: Array
+
+
+def _belief(parameters: Parameters, prior: float, confidence: float | None, fixed: list[int]) -> _Belief:
+    is_fixed = parameters.owned_by(fixed)
+    given = parameters.given() if fixed or confidence is not None else np.zeros(len(is_fixed))
+    if confidence is None:
+        return _Belief(np.full(len(given), float(prior)), given, is_fixed)
+    require_range("confidence", confidence, 0)
+    return _Belief(confidence * given + (0.0 if prior is _USUAL_PRIOR else prior), given, is_fixed)
 
 
 class _Climb:
     """Expectation-maximisation. `steps` counts those of all its runs."""
 
     def __init__(
-        self, parameters: Parameters, counts: ExpectedCounts, prior: float, tolerance: float, most: int
+        self, parameters: Parameters, counts: ExpectedCounts, belief: _Belief, tolerance: float, most: int
     ) -> None:
         self._parameters = parameters
         self._counts = counts
-        self._prior = prior
+        self._belief = belief
         self._tolerance = tolerance
         self._most = most
         self.steps = 0
         self.converged = True
 
-    def counted(self, prior: float) -> Array:
+    def _distributions(self, counts: Array) -> Array:
+        return np.where(self._belief.is_fixed, self._belief.given, normalized(counts, self._parameters.lines))
+
+    def counted(self, least_prior: float) -> Array:
         """From the rows that show a table whole."""
-        return normalized(self._counts.observed[self._parameters.entries] + prior, self._parameters.lines)
+        prior = np.maximum(self._belief.counts, least_prior)
+        return self._distributions(self._counts.observed[self._parameters.entries] + prior)
 
     def expected(self, values: Array) -> tuple[float, Array]:
         log_likelihood, found = self._counts(self._parameters.logs_of(values))
@@ -154,16 +197,16 @@ class _Climb:
 
     def _improved(self, values: Array) -> tuple[float, Array]:
         log_likelihood, found = self.expected(values)
-        objective = log_likelihood + self._prior * float(np.log(values).sum())
-        return objective, normalized(found + self._prior, self._parameters.lines)
+        prior, is_free = self._belief.counts, ~self._belief.is_fixed
+        return log_likelihood + float(prior[is_free] @ np.log(values[is_free])), self._distributions(found + prior)
 
     def _feasible(self, values: Array) -> Array:
-        return normalized(np.maximum(values, _LEAST), self._parameters.lines)
+        return self._distributions(np.maximum(values, _LEAST))
 
     def run(self, start: Array, limits: Limits) -> Array:
         left = self._most - self.steps
         values, steps, self.converged = fixed_point(
-            self._improved, start, self._feasible, self._tolerance, left, limits
+            self._improved, self._feasible(start), self._feasible, self._tolerance, left, limits
         )
         self.steps += steps
         return values
@@ -212,6 +255,7 @@ def _latent_note(names: list[Name]) -> list[str]:
     return [f"Latent, as no row shows them: {listed}."] if names else []
 
 
-def _unseen_note(unseen: Array) -> list[str]:
-    note = f"{unseen.sum():,} of the {len(unseen):,} rows are uniform, as no data shows their parents' states."
+def _unseen_note(unseen: Array, has_confidence: bool) -> list[str]:
+    fate = "are as they were" if has_confidence else "are uniform"
+    note = f"{unseen.sum():,} of the {len(unseen):,} rows {fate}, as no data shows their parents' states."
     return [note] if unseen.any() else []

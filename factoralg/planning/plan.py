@@ -18,7 +18,7 @@ from factoralg.planning.search import Strategy
 from factoralg.planning.tree import Tree
 from factoralg.runtime.limits import ENTRY_BYTES, FREE_BYTES, format_bytes
 from factoralg.runtime.threads import cached, load
-from factoralg.text import as_columns, brief, printable, shortened
+from factoralg.text import as_columns, as_html, brief, printable, shortened
 
 Scope = tuple[Name, ...]
 # Nanoseconds that a run takes for each entry of the model's own tables.
@@ -172,6 +172,18 @@ class Plan:
     def __repr__(self) -> str:
         cost = f"width {self.width}, {format_count(self.flops)} flops, {format_bytes(self.peak_bytes)}"
         return f"<Plan: {'exact' if self.exact else 'approximate'}, {cost}>"
+
+    def _repr_html_(self) -> str:
+        rows: list[Sequence[str]] = [*self._rows(), *(("rewrite", str(removal)) for removal in self.rewrites)]
+        if not self.exact and len(self.stages) > 1:
+            rows += [
+                (one.name, f"{format_seconds(one.seconds)}, {format_bytes(one.peak_bytes)}") for one in self.stages
+            ]
+        for step in self.costliest():
+            rows.append(
+                (f"step {step.result}", f"{format_count(step.flops)} flops over {', '.join(map(str, step.scope))}")
+            )
+        return as_html("Exact plan" if self.exact else "Approximate plan", rows)
 
     def _repr_pretty_(self, printer: Any, cycle: bool) -> None:
         printer.text(str(self))

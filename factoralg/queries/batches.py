@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from functools import partial
 
@@ -11,6 +12,7 @@ from factoralg.algebra.model import lowered
 from factoralg.algebra.rows import MISSING, Rows
 from factoralg.engines.contraction.batches.variants import Variants
 from factoralg.engines.contraction.runner import Runner
+from factoralg.engines.contraction.semirings import MAX
 from factoralg.errors import ImpossibleEvidence, TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.network.core import Core, reduce
@@ -58,12 +60,16 @@ def is_narrowed(problem: Problem, core: Core, runner: Runner) -> bool:
     return narrowed.elimination.log_entries < strategy.elimination.log_entries - np.log2(_NARROWED)
 
 
-def exact_rows(rows: Rows, core: Core, method: Exact, runner: Runner) -> tuple[Array, Array]:
-    """log Z and the marginals of the model's own variables, by row. The runner has a plan for the whole core."""
-    rows, copies = rows.distinct()
-    log_zs, flat = np.full(len(rows), -np.inf), np.zeros((len(rows), lowered(rows.model).cards.sum()))
+def exact_rows(rows: Rows, core: Core, method: Exact, runner: Runner, *, tropical: bool = False) -> tuple[Array, Array]:
+    """log Z and the marginals of the model's own variables, by row; or the largest log weight and its state.
+
+    The runner has a plan for the whole core.
+    """
+    (rows, copies), cards = rows.distinct(), lowered(rows.model).cards
+    log_zs = np.full(len(rows), -np.inf)
+    flat = np.zeros((len(rows), len(cards)), np.int32) if tropical else np.zeros((len(rows), cards.sum()))
     if len(rows):
-        _Batch(rows, core, method, runner).run(log_zs, flat)
+        _Batch(rows, core, method, runner).run(log_zs, flat, tropical=tropical)
     return (log_zs, flat) if copies is None else (log_zs[copies], flat[copies])
 
 
@@ -106,38 +112,57 @@ class _Columns:
         kept = self._whole.keeping(self._slots)
         self.shape = Shape(kept.cards[self.free], kept.starts, (np.cumsum(~fixed) - 1)[kept.members])
 
-    def solve(self, rows: Rows, runner: Runner, log_zs: Array, flat: Array) -> None:
-        core, (slots, entries, states) = self._core, self.shape.incidence
+        self._sources = np.flatnonzero((core.state_targets >= 0) & (core.state_targets < core.unary_count))
+        self._forced = core.alive.copy()
+        self._forced[self._sources] = False
+
+    def _shown(self, rows: Rows) -> tuple[int, Array]:
+        """How many of the free variables are the model's own, and their states in the core."""
+        count = int(np.sum(self._core.variables[self.free] < rows.states.shape[1]))
+        return count, np.flatnonzero(~spread(self._fixed, self._core.shape.state_starts))[
+            : self.shape.state_starts[count]
+        ]
+
+    def _chunks(self, rows: Rows, limits: Limits) -> Iterator[tuple[slice, Array, Variants, Array]]:
+        """Some rows, the fixed variables' states in the source, their tables, and the log weight that those lack."""
+        core, (slots, entries, states), (shown, own) = self._core, self.shape.incidence, self._shown(rows)
         moves = states * self._whole.strides[self._slots][slots]
         within = np.bincount(entries, moves, self.shape.offsets[-1]).astype(np.int64)
-        sources = np.flatnonzero((core.state_targets >= 0) & (core.state_targets < core.unary_count))
-        own, forced = np.flatnonzero(~spread(self._fixed, core.shape.state_starts)), core.alive.copy()
-        forced[sources] = False
-        shown = int(np.sum(core.variables[self.free] < rows.states.shape[1]))
-        own = own[: self.shape.state_starts[shown]]
-        others = np.delete(rows.states, core.variables[self._fixed], axis=1)
-        more = bool(rows.soft) or others.max(initial=MISSING) != MISSING
-        step = max(1, min(runner.limits.memory, _CHUNK_BYTES) // (16 * core.shape.count + 64 * len(core.alive)))
+        fixed = core.variables[self._fixed]
+        more = bool(rows.soft) or np.delete(rows.states, fixed, axis=1).max(initial=MISSING) != MISSING
+        step = max(1, min(limits.memory, _CHUNK_BYTES) // (16 * core.shape.count + 64 * len(core.alive)))
         for part in (slice(low, min(low + step, len(rows))) for low in range(0, len(rows), step)):
-            seen = (
-                rows.states[part, core.variables[self._fixed]] + core.source.state_starts[core.variables[self._fixed]]
-            )
+            seen = rows.states[part, fixed] + core.source.state_starts[fixed]
             picks, logs, offsets = self._picks(seen), core.logs, core.shape.offsets
             extra = np.where(core.alive[seen].all(axis=1), 0.0, -np.inf)
             if more:  # each row gets its own table for each free variable
                 given = rows.state_logs(range(part.start, part.stop))
                 firsts = len(logs) + len(own) * np.arange(len(seen))[:, None] + self.shape.state_starts[:shown]
-                logs = np.append(logs, logs[own] + given[:, sources[own]])
+                logs = np.append(logs, logs[own] + given[:, self._sources[own]])
                 picks[:shown], offsets = firsts.T, np.concatenate([offsets[:-1], firsts.ravel(), [len(logs)]])
-                extra += given[:, forced[: flat.shape[1]]].sum(axis=1)
-            totals, beliefs = runner.many_beliefs(Variants(self.shape, logs, offsets, picks, within), shown)
-            # One gather lays the marginals out; the last two columns hold 0 and 1.
-            columns = len(own) + forced[: flat.shape[1]].astype(np.int64)
-            columns[sources[own]] = np.arange(len(own))
+                extra += given[:, self._forced[: given.shape[1]]].sum(axis=1)
+            yield part, seen, Variants(self.shape, logs, offsets, picks, within), extra
+
+    def solve(self, rows: Rows, runner: Runner, log_zs: Array, flat: Array) -> None:
+        shown, own = self._shown(rows)
+        # One gather lays the marginals out; the last two columns hold 0 and 1.
+        columns = len(own) + self._forced[: flat.shape[1]].astype(np.int64)
+        columns[self._sources[own]] = np.arange(len(own))
+        for part, seen, variants, extra in self._chunks(rows, runner.limits):
+            totals, beliefs = runner.many_beliefs(variants, shown)
             padded = np.pad(beliefs, ((0, 0), (0, 2)), constant_values=1.0)
             padded[:, -2], log_zs[part] = 0.0, totals + extra
             np.take(padded, columns, axis=1, out=flat[part], mode="clip")
             np.put_along_axis(flat[part], seen, 1.0, axis=1)
+
+    def decode(self, rows: Rows, runner: Runner, log_weights: Array, indices: Array) -> None:
+        core = self._core
+        for part, _, variants, extra in self._chunks(rows, runner.limits):
+            totals, found = runner.many_states(variants)
+            states = np.zeros((len(found), len(core.variables)), np.int32)
+            states[:, self.free], log_weights[part] = found, totals + extra
+            given = rows.states[part]
+            indices[part] = np.where(given == MISSING, core.source_state(states)[:, : given.shape[1]], given)
 
     def _picks(self, seen: Array) -> Array:
         """Where each table's part begins, for rows of the fixed variables' states in the source's numbering."""
@@ -153,24 +178,31 @@ class _Batch:
     def __init__(self, rows: Rows, core: Core, method: Exact, runner: Runner) -> None:
         self._rows, self._core, self._method, self._runner, self._limits = rows, core, method, runner, runner.limits
 
-    def run(self, log_zs: Array, flat: Array) -> None:
-        """Where a plan of the rows' own does not fit the limits, the engine's still does."""
+    def _together(self) -> tuple[_Columns, Runner] | None:
+        """None if the rows are better run apart. Where a plan of their own does not fit, the engine's still does."""
+        count = len(self._rows)
         fixed = np.isin(self._core.variables, np.flatnonzero(self._rows.states.min(axis=0) != MISSING))
         strategy, runner = self._runner.plan.strategy, self._runner
         # A plan for the observed columns cannot repay itself on a batch that is quicker than the planning.
-        fixed &= len(log_zs) * _running(strategy) > _planning(self._core)
+        fixed &= count * _running(strategy) > _planning(self._core)
         columns = _Columns(self._core, fixed)
         with suppress(TooExpensive):
             if fixed.any():
-                strategy = self._planned(columns.shape, columns.free, len(log_zs))
+                strategy = self._planned(columns.shape, columns.free, count)
             if self._is_better_apart(strategy):
-                self._limits.map(partial(self._alone, log_zs, flat), range(len(log_zs)))
-                return
+                return None
             if fixed.any():
-                runner = self._method.runner_of(strategy, self._limits, repeats=len(log_zs))
-        if runner is self._runner and fixed.any():
-            columns = _Columns(self._core, fixed & False)
-        columns.solve(self._rows, runner, log_zs, flat)
+                runner = self._method.runner_of(strategy, self._limits, repeats=count)
+        return _Columns(self._core, fixed & False) if runner is self._runner and fixed.any() else columns, runner
+
+    def run(self, totals: Array, found: Array, *, tropical: bool) -> None:
+        """Fills in log Z and the marginals by row or, if `tropical`, the largest log weight and the best state."""
+        if (shared := self._together()) is None:
+            with suppress(TooExpensive):
+                self._limits.map(partial(self._alone, totals, found, tropical), range(len(totals)))
+                return
+        columns, runner = shared or (_Columns(self._core, np.zeros(len(self._core.variables), bool)), self._runner)
+        (columns.decode if tropical else columns.solve)(self._rows, runner, totals, found)
 
     def _planned(self, shape: Shape, variables: Array, runs: int) -> Strategy:
         shape = shape.ranked_as(self._core.shape, variables)
@@ -201,11 +233,18 @@ class _Batch:
                 costs.append(_running(self._part(row)[1]))
         return bool(costs) and float(np.mean(costs)) + _planning(self._core) < together
 
-    def _alone(self, log_zs: Array, flat: Array, row: int, limits: Limits) -> None:
+    def _alone(self, log_zs: Array, flat: Array, tropical: bool, row: int, limits: Limits) -> None:
         limits.report("Rows", row / len(log_zs))
         with suppress(ImpossibleEvidence):
             part, strategy, constant = self._part(row)
             runner = self._method.runner_of(strategy, limits.holding(limits.memory // self._limits.threads))
+            if tropical:
+                total, [state] = runner.states(part.logs, MAX)
+                log_zs[row], flat[row] = (
+                    total + constant,
+                    self._core.source_state(part.source_state(state))[: flat.shape[1]],
+                )
+                return
             log_z, beliefs = runner.first_beliefs(part.logs, len(part.variables))
             log_zs[row] = log_z + constant
             flat[row] = self._core.state_marginals(part.state_marginals(beliefs))[: flat.shape[1]]

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import math
 from collections.abc import Callable, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -20,10 +21,13 @@ from factoralg.methods.protocol import Plans, reach_of, required
 from factoralg.planning.plan import ContractionPlan, Plan
 from factoralg.problem import Problem
 from factoralg.queries.batches import exact_rows, rows_in_pieces
+from factoralg.queries.best_rows import BestStates
 from factoralg.queries.derivatives.function import LIBRARIES, OUTPUTS, Differentiable, LogPartition
+from factoralg.queries.inference import log_z_of
 from factoralg.queries.planned import Planned
 from factoralg.queries.question import Options, Question, warned, with_options
-from factoralg.results import ESTIMATE, EXACT, Inference, Marginals
+from factoralg.queries.states import best_state_of
+from factoralg.results import ESTIMATE, EXACT, ExactNumber, Inference, Marginals, Numbers
 from factoralg.rewrites.barren.rewrite import may_gain
 from factoralg.rewrites.difficulty import difficulty_of
 from factoralg.rewrites.protocol import Goal
@@ -51,7 +55,7 @@ def compile(model: Model, **options: Unpack[Options]) -> Engine:
 
 def _checked(beta: Any) -> float:
     if np.ndim(beta):
-        raise InvalidInput("beta is one number. For several, ask the engine once for each.")
+        raise InvalidInput("beta is one number. Only log_partition takes an array of them.")
     return float(to_floats(scalar(beta[()] if isinstance(beta, np.ndarray) else beta, "beta")))
 
 
@@ -94,13 +98,78 @@ class Engine:
         """`evidence` adds to the model's own. `beta` multiplies the log potential, but not zeros or evidence."""
         problem, beta = Problem.of(self.model.condition(evidence)), _checked(beta)
         if isinstance(evidence, Rule):
-            tempered = problem.tempered(beta)
-            return self._question.about(tempered.changed(rules=[*tempered.rules[:-1], problem.rules[-1]])).infer()
+            return self._tempered(problem, evidence, beta).infer()
         if beta == 1 and (road := self._pruned(problem)):
             return warned(road.answer(self._question.run, self._limits))
         if not self._has_whole or not self._whole.takes(beta):
             return self._question.about(problem.tempered(beta)).infer()
         return self._whole.infer(problem, beta)
+
+    def _tempered(self, given: Problem, evidence: Evidence | Rule | None, beta: float) -> Question:
+        """A rule that is evidence is the last one, and keeps its weights."""
+        problem = given.tempered(beta)
+        if isinstance(evidence, Rule):
+            problem = problem.changed(rules=[*problem.rules[:-1], given.rules[-1]])
+        return self._question.about(problem)
+
+    def log_partition(self, evidence: Evidence | Rule | None = None, *, beta: Any = 1) -> Any:
+        """log Z, or an array of it for an array of `beta`. Either has an `.error`.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+            >>> fa.compile(model).log_partition(beta=[0, 1, 2]).round(2)
+            array([1.39, 2.3 , 3.4 ])
+        """
+        problem, betas = Problem.of(self.model.condition(evidence)), np.reshape(list(map(_checked, np.ravel(beta))), -1)
+        is_planned = not isinstance(evidence, Rule) and self._has_whole
+        if is_planned and (exact := self._whole.log_zs(problem, betas)) is not None:
+            return Numbers.of(exact.reshape(np.shape(beta)), 0.0) if np.ndim(beta) else ExactNumber(exact[0])
+        found = []
+        for one in betas.tolist():
+            if (log_z := log_z_of(self._tempered(problem, evidence, one))) is None:
+                raise InvalidInput(f"{type(self._method).__name__} gives no log Z.")
+            found.append(log_z)
+        error = max((one.error for one in found), default=0.0)
+        return Numbers.of(np.array(found, float).reshape(np.shape(beta)), error) if np.ndim(beta) else found[0]
+
+    def log_probability_many(self, rows: Any) -> Array:
+        """The natural log of the probability of each row of evidence, as `infer_many` takes them. It has an `.error`.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 2], [3, 4]])])
+            >>> fa.compile(model).log_probability_many([{"a": 0, "b": 0}, {"a": 1}]).round(2)
+            array([-2.3 , -0.36])
+        """
+        if (whole := self.log_partition()) == -math.inf:
+            raise ImpossibleEvidence
+        batch = self.infer_many(rows)
+        return Numbers.of(batch.log_z - whole, batch.log_z_error + whole.error)
+
+    def most_probable_many(self, rows: Any) -> BestStates:
+        """The best state for each row of evidence, as `infer_many` takes them.
+
+        Examples:
+            >>> import factoralg as fa
+            >>> model = fa.Model([fa.Factor(("a", "b"), [[1, 5], [3, 4]])])
+            >>> fa.compile(model).most_probable_many([{"b": 0}, {}])[0].state
+            {'a': 1, 'b': 0}
+        """
+        table, count = Rows(self.model, rows), len(self.model.variables)
+        self._limits.require(len(table) * 24.0 * count, f"A batch of {len(table):,} rows")
+        whole = self._whole if self._has_whole else None
+        # A noisy-or's helpers can only be summed over, which is also why it takes no other beta.
+        if whole and whole.runner and whole.takes(0) and (core := whole.core_at(1)):
+            return BestStates(table, *exact_rows(table, core, whole.exact, whole.runner, tropical=True), {})
+        log_weights, indices, results = np.full(len(table), -np.inf), np.zeros((len(table), count), np.int32), {}
+        for row in range(len(table)):
+            with suppress(ImpossibleEvidence):
+                best = results[row] = best_state_of(
+                    self._question.about(Problem.of(self.model.condition(table.evidence(row))))
+                )
+                log_weights[row], indices[row] = best.log_weight, best.indices[:count]
+        return BestStates(table, log_weights, indices, results)
 
     @cached
     def _has_whole(self) -> bool:
@@ -243,6 +312,15 @@ class Batch(Sequence[Inference]):
             self._require_possible(int(self.log_z.argmin()))
         return self._marginals(self._flat)
 
+    def marginals_or_nan(self) -> Marginals:
+        """With NaN in the rows that are impossible."""
+        return self._marginals(np.where((self.log_z == -np.inf)[:, None], np.nan, self._flat))
+
+    @property
+    def log_z_error(self) -> float:
+        """The largest of any row."""
+        return max((result.log_z_error or 0.0 for result in self._results.values()), default=0.0)
+
     def _marginals(self, flat: Array) -> Marginals:
         error = max((result.marginals.error for result in self._results.values()), default=0.0)
         return Marginals(self._engine.model, flat, self.kind == EXACT, error, self._index)
@@ -271,8 +349,7 @@ class Batch(Sequence[Inference]):
 
         It keeps the index of a DataFrame of rows. `frame.attrs` has `log_z` and `exact`. An impossible row is NaN.
         """
-        flat = np.where((self.log_z == -np.inf)[:, None], np.nan, self._flat)
-        frame = self._marginals(flat).to_pandas()
+        frame = self.marginals_or_nan().to_pandas()
         frame.attrs["log_z"] = self.log_z.tolist()
         return frame
 

@@ -21,7 +21,6 @@ from factoralg.queries.sums import joint_of
 from factoralg.results import ExactNumber, Inference, Marginals, Number, labelled
 from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.limits import Limits, Memory, format_bytes
-from factoralg.runtime.threads import load
 
 
 @with_options
@@ -93,19 +92,18 @@ class Joint(Factor):
     """
 
     error = 0.0
+    _title, _heading = "Joint distribution", "probability"
 
     def to_pandas(self) -> Any:
         """A DataFrame of one column, `probability`, with a level of its index for each variable's labels."""
-        pandas = load("pandas")
-        levels = [pandas.Index(labels, object, tupleize_cols=False) for labels in self.states.values()]
-        index = pandas.MultiIndex.from_product(levels, names=self.scope) if len(levels) > 1 else None
-        frame = pandas.DataFrame({"probability": self.weights.flatten()}, levels[0] if len(levels) == 1 else index)
-        frame.index.names, frame.attrs["exact"] = self.scope or [None], not isinstance(self, ApproximateJoint)
+        frame = super().to_pandas()
+        frame.attrs["exact"] = not isinstance(self, ApproximateJoint)
         return frame
 
 
 class ApproximateJoint(Joint):
     error = 1.0
+    _title = "Joint distribution (estimate)"
 
     def __repr__(self) -> str:
         return f"{super().__repr__()} (estimate)"

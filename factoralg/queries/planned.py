@@ -10,6 +10,7 @@ from factoralg.engines.contraction.runner import Runner
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import Method, Plans, pinned, required
 from factoralg.network.core import Core
+from factoralg.network.shape import is_extreme, scaled
 from factoralg.planning.plan import Plan, Removal
 from factoralg.problem import Problem
 from factoralg.queries.batches import is_narrowed
@@ -17,11 +18,15 @@ from factoralg.queries.question import Question, in_one_stage
 from factoralg.results import EXACT, Inference
 from factoralg.rewrites.protocol import Goal, Rewritten
 from factoralg.rewrites.road import CHAINS
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import ENTRY_BYTES
 from factoralg.runtime.progress import clock
 from factoralg.runtime.threads import cached
 
 # About how often an engine is asked, which says how much compiling is worth.
 _REPEATS = 4
+# A larger batch of temperatures gains nothing.
+_BATCH_BYTES = 1 << 26
 
 
 @dataclass(frozen=True, eq=False)
@@ -87,6 +92,18 @@ class Planned:
             result = Inference.of(problem, self.core, beliefs, log_z, EXACT, self.question.method, plan=self.plan)
             result = in_one_stage(result, began)
         return self.chains.lift([result]) if self.chains else result
+
+    def log_zs(self, given: Problem, betas: Array) -> Array | None:
+        """In batches whose axis is the temperature. None where each needs a run of its own."""
+        logs, states = self.question.problem.network.logs, len(self.question.problem.state_logs)
+        if self.runner is None or not self.takes(0) or is_extreme(scaled(logs, np.abs(betas).max(initial=1))):
+            return None
+        own = self.core.gather(logs)
+        evidence = self.core.gather(None, np.pad(given.state_logs, (0, states - len(given.state_logs))))
+        evidence[own == -np.inf], own[own == -np.inf] = -np.inf, 0.0
+        step = max(min(self.question.limits.memory, _BATCH_BYTES) // (ENTRY_BYTES * len(own)), 1)
+        rows = (betas[low : low + step, None] * own + evidence for low in range(0, len(betas), step))
+        return np.concatenate([np.empty(0), *(self.runner.many_beliefs(part, 0)[0] for part in rows)])
 
     def using(self, question: Question) -> Planned | None:
         """For another model over the same variables, if this plan can serve it."""

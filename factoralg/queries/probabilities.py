@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import sys
 from contextlib import suppress
 from dataclasses import replace
 from functools import partial
@@ -13,15 +14,15 @@ import numpy as np
 from factoralg.algebra.evidence import Evidence, OneOf
 from factoralg.algebra.model import Model, lowered, with_findings
 from factoralg.algebra.rules.definitions import AtLeast, Count, Rule
-from factoralg.algebra.scalars import to_floats
-from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive
+from factoralg.algebra.scalars import exact_logs, to_floats
+from factoralg.errors import ImpossibleEvidence, InvalidInput, TooExpensive, warn
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.protocol import BoundsMarginals, BoundsThresholds, meets, required
 from factoralg.network.shape import Name
 from factoralg.problem import Problem
 from factoralg.queries.inference import joint_at, log_z_of
 from factoralg.queries.question import Options, Question, with_options
-from factoralg.results import Bounds, ExactNumber, Marginals, Number, judged
+from factoralg.results import ESTIMATE, EXACT, Bounds, ExactNumber, Marginals, Number, judged, labelled
 from factoralg.rewrites.protocol import Goal
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
@@ -37,6 +38,7 @@ Event = Evidence | Rule
 _CHERNOFF_RUNS = 30
 # The share of `seconds=` that goes first to counting a threshold exactly, in two runs.
 _COUNTING_SHARE = 0.5
+# Below this, a marginal may have lost its digits on the way.
 _LEAST_MARGINAL = 1e-100
 
 
@@ -77,12 +79,44 @@ def _counting(question: Question) -> Question | None:
     return replace(question, method=exact) if width <= tau else None
 
 
-def _share(question: Question, within: Problem, most: float) -> Number:
+@with_options
+def log_probability(model: Model, event: Event, **options: Unpack[Options]) -> Number:
+    """The natural log of `probability`, which never underflows. Its error is that of the two log Zs.
+
+    Examples:
+        >>> import factoralg as fa
+        >>> coins = fa.Model(states=dict.fromkeys(range(2000), 2))
+        >>> round(fa.log_probability(coins, dict.fromkeys(range(2000), 1)), 2)
+        -1386.29
+    """
+    question = Question.of(model, **options)
+    if isinstance(event, AtLeast):
+        question = _counting(question) or question
+    return question.answer(partial(_log_share, within=_within(question.model, event), most=_log_ceiling(model, event)))
+
+
+def _log_zs(question: Question, within: Problem) -> tuple[Number, Number]:
     whole, part = log_z_of(question), log_z_of(question.about(within))
     if whole is None or part is None:
         raise InvalidInput(f"{type(question.method).__name__} gives no log Z, which this probability needs.")
     if whole == -math.inf:
         raise ImpossibleEvidence
+    return whole, part
+
+
+def _log_share(question: Question, within: Problem, most: float) -> Number:
+    whole, part = _log_zs(question, within)
+    is_exact = not hasattr(part, "kind") and (part == -math.inf or not hasattr(whole, "kind"))
+    return labelled(min(part - whole, most), EXACT if is_exact else ESTIMATE, part.error + whole.error)
+
+
+def _share(question: Question, within: Problem, most: float) -> Number:
+    whole, part = _log_zs(question, within)
+    if -math.inf < part - whole < math.log(sys.float_info.min):
+        warn(
+            f"The probability is about e^{part - whole:.6g}, too small for a float. Use fa.log_probability.",
+            UserWarning,
+        )
     slack = min(part.error + whole.error, 1e300)
     lowest, value, highest = (math.exp(min(part - whole + shift, 709)) for shift in (-slack, 0, slack))
     exact = not hasattr(whole, "kind") and not hasattr(part, "kind")
@@ -97,6 +131,11 @@ def _within(model: Model, event: Event) -> Problem:
 
 def _findings_of(model: Model, event: Event) -> dict[int, Any]:
     return lowered(with_findings(model, {}).condition(event)).findings
+
+
+def _log_ceiling(model: Model, event: Event) -> float:
+    weights = [event.weights] if isinstance(event, Count) else _findings_of(model, event).values()
+    return float(exact_logs(np.array(list(map(max, weights)), object)).sum())
 
 
 def _ceiling(model: Model, event: Event) -> float:

@@ -42,11 +42,17 @@ def most_probable(model: Model, *, over: Iterable[Name] | None = None, **options
     """
     question = Question.of(model, **options)
     if over is None:
-        method = required(question.unseen().method, Maximises)
-        best = question.road(Goal.BEST).answer(method.most_probable, question.limits)
-    else:
-        positions = lowered(model).positions(over)
-        best = _marginal_best(question.rewritten(Goal.BEST_OF_TARGETS, positions), positions)
+        return best_state_of(question)
+    positions = lowered(model).positions(over)
+    return _possible(_marginal_best(question.rewritten(Goal.BEST_OF_TARGETS, positions), positions))
+
+
+def best_state_of(question: Question) -> MostProbable:
+    method = required(question.unseen().method, Maximises)
+    return _possible(question.road(Goal.BEST).answer(method.most_probable, question.limits))
+
+
+def _possible(best: MostProbable) -> MostProbable:
     if best.log_weight == -math.inf:
         raise TooExpensive("No state of positive weight was found, though one may exist. Try error= or a larger tau=.")
     return best

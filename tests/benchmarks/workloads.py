@@ -5,7 +5,7 @@ import os
 import subprocess
 import sys
 import tempfile
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import numpy as np
@@ -133,6 +133,17 @@ def batches():
         row(name, f"{count:,}", "opt_einsum with torch" if name in SMALL else "`infer` in a loop", *np.median(times, 0))
 
 
+def decoding():
+    """most_probable_many over infer_many, on the same rows"""
+    header("Network", "Rows", "Seconds", "Over `infer_many`'s")
+    for name in SMALL + LARGE:
+        model, rng, count = network(name)[0], np.random.default_rng(1), 10_000 if name in SMALL else 20
+        engine, rows = fa.compile(model), rows_of(model, fifth(model, rng), drawn(model, count, rng))
+        asks = engine.most_probable_many, engine.infer_many
+        ours, theirs = (min(timed(partial(ask, rows))[0] for _ in range(3)) for ask in asks)
+        row(name, f"{count:,}", ours, ours / theirs)
+
+
 def grid_messages(fields, table, iterations):
     """Parallel belief propagation on a grid whose edges share one symmetric table."""
     heard, before, after = np.ones((4, *fields.shape)), slice(None, -1), slice(1, None)
@@ -181,4 +192,4 @@ def first_calls():
 
 
 if __name__ == "__main__":
-    main(networks, batches, messages, first_calls)
+    main(networks, batches, decoding, messages, first_calls)

@@ -68,3 +68,23 @@ def test_networkx_graphs():
     assert fa.from_networkx(graph) == 3 * s * t + u / 2
     ring = fa.Model.from_log_potential(fa.from_networkx(networkx.cycle_graph(9)))
     assert fa.log_partition(ring) == pytest.approx(math.log((2 * math.cosh(1)) ** 9 + (2 * math.sinh(1)) ** 9))
+
+
+def test_pyagrum_infers_the_same_from_a_network_or_a_field_and_saves_it_whole(tmp_path):
+    gum, rng = pytest.importorskip("pyagrum"), np.random.default_rng(0)
+    tables = [("b",), ("a",), ("b", "a", "c")]
+    cards = {"a": 2, "b": 3, "c": 4}
+    network = fa.Model(
+        [fa.Factor(own, rng.dirichlet(np.ones(cards[own[-1]]), [cards[v] for v in own[:-1]])) for own in tables]
+    )
+    for model, engine in ((network, gum.LazyPropagation), (network.condition({"c": 1}), gum.ShaferShenoyMRFInference)):
+        theirs = engine(converted := fa.to_pyagrum(model))
+        theirs.makeInference()
+        for name, marginal in fa.marginals(model).items():
+            assert theirs.posterior(name).tolist() == pytest.approx(marginal)
+        assert fa.marginals(fa.from_pyagrum(converted)).flat == pytest.approx(fa.marginals(model).flat)
+    for name in ("m.net", "m.bifxml"):
+        gum.saveBN(fa.to_pyagrum(network), str(tmp_path / name))
+        assert fa.marginals(fa.read(tmp_path / name))["c"] == pytest.approx(fa.marginals(network)["c"], abs=1e-5)
+    with pytest.raises(fa.InvalidInput, match="would become the same"):
+        fa.to_pyagrum(fa.Model(states={1: 2, "1": 2}))

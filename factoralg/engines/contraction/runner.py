@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 
+from factoralg.engines.contraction.batches.maxima import run_maxima
 from factoralg.engines.contraction.batches.variants import Variants, run_variants
 from factoralg.engines.contraction.compiled import CompiledExecutor, is_worthwhile
 from factoralg.engines.contraction.executor import Executor
@@ -114,6 +116,21 @@ class Runner:
         else:
             sums = [work(self, part, self.limits) for part in parts]
         return totals, beliefs if weights is None else beliefs + sum(sums)
+
+    def many_states(self, variants: Variants) -> tuple[Array, Array]:
+        """For each variant, the largest log weight and a state that has it."""
+        totals = np.full(len(variants), np.nan)
+        states = np.zeros((len(variants), len(variants.shape.cards)), np.int32)
+        if self.executor != "torch":
+            run_maxima(self.plan, variants, totals, states, self.limits)
+        if len(left := np.flatnonzero(np.isnan(totals))):
+            self._choose(len(left))
+        for row in left.tolist():
+            self.limits.report("Rows", row / len(variants))
+            totals[row] = -np.inf
+            with suppress(ImpossibleEvidence):
+                totals[row], [states[row]] = self.states(variants.logs_of(row), MAX)
+        return totals, states
 
     def _on_device(self, variants: Variants, factors: int, totals: Array, beliefs: Array) -> None:
         if self.plan.slices > 1 or not len(self.plan.tree.children):

@@ -70,7 +70,7 @@ def new_scratch() -> tuple[Array, Array, Array]:
 
 
 @fused
-def _list_block(axes: Array, lanes: int, block: Array) -> tuple[int, int]:
+def list_block(axes: Array, lanes: int, block: Array) -> tuple[int, int]:
     """Lists the three offsets of every state of the last axes that fit. Returns their number, and the other axes'."""
     size, outer = 1, len(axes)
     block[0, 0] = block[0, 1] = block[0, 2] = 0
@@ -86,7 +86,7 @@ def _list_block(axes: Array, lanes: int, block: Array) -> tuple[int, int]:
 @fused
 def _step(operation: Array, axes: Array, lanes: int, arena: Array, digits: Array, block: Array) -> None:
     """A step, or both contractions that reverse it. The tables that it adds to have been cleared."""
-    (size, outer), axis = _list_block(axes, lanes, block), 0
+    (size, outer), axis = list_block(axes, lanes, block), 0
     x, y, out, down = operation[FIRST], operation[SECOND], operation[OUT], operation[DOWN]
     of_x, of_y = operation[FIRST_GRADIENT] - x, operation[SECOND_GRADIENT] - y
     while axis >= 0:
