@@ -9,6 +9,8 @@ from typing import Any, TypeVar
 
 Kind = TypeVar("Kind", bound=type)
 SCREEN_LINES, SCREEN_CHARACTERS = 24, 1600
+# What could act on a terminal, or cannot be encoded. A line break or a tab within a cell is the user's own text.
+_CONTROLS = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
 
 
 def printable(text: str) -> str:
@@ -48,7 +50,7 @@ def csv_cell(value: Any) -> Any:
     """Text that a spreadsheet would run as a formula gets an apostrophe in front. Numbers stay as they are."""
     if value is None or isinstance(value, int | float):
         return value
-    text = printable(str(value))
+    text = _CONTROLS.sub(lambda found: printable(found[0]), str(value))
     return f"'{text}" if re.match(r"\s*[=+\-@]", text) and not re.fullmatch(r"[+-]?\d+(\.\d*)?", text) else text
 
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import re
+import sys
 from collections import Counter
 from itertools import islice
 from pathlib import Path
@@ -19,6 +20,7 @@ from factoralg.network.runs import ranges, starts_of
 
 # Cases are run so many at a time, or as many as have so many states in all.
 _MOST_CASES, _MOST_STATES = 4096, 1 << 20
+_DIGITS = 12  # further ones are rounding, which differs between the executors
 
 
 def print_marginals(model: fa.Model, path: Path, targets: list[Any], keep: list[str], options: dict[str, Any]) -> None:
@@ -28,6 +30,8 @@ def print_marginals(model: fa.Model, path: Path, targets: list[Any], keep: list[
     targets = targets or list(model.variables)
     positions = source.positions(dict.fromkeys(targets))
     states = ranges(starts_of(source.cards)[positions], source.cards[positions])
+    if hasattr(sys.stdout, "reconfigure"):  # as the cases are, whatever the locale
+        sys.stdout.reconfigure(encoding="utf-8")
     print_csv([[*keep, *(f"{source.variables[i]}={label}" for i in positions for label in source.labels_at(i))]])
     cases, error = iter(file), 0.0
     while chunk := list(islice(cases, np.clip(_MOST_STATES // source.cards.sum(), 1, _MOST_CASES))):
@@ -36,7 +40,7 @@ def print_marginals(model: fa.Model, path: Path, targets: list[Any], keep: list[
         for case, row, is_impossible in zip(chunk, rows.tolist(), np.isnan(rows[:, 0])):
             if is_impossible:
                 note(f"{path}, line {case.line}: this case is impossible under the model, so its cells are empty.")
-            print_csv([[*case.kept, *([None] * len(row) if is_impossible else row)]])
+            print_csv([[*case.kept, *(None if is_impossible else float(f"{p:.{_DIGITS}g}") for p in row)]])
     if error:
         note(f"These probabilities are approximate, and may be off by {error:.1g}.")
 

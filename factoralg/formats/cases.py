@@ -96,10 +96,11 @@ class CaseFile:
                 if mark in "".join(header)
             ]
             advice = f' It seems to have {marks[-1]}: save it as "CSV UTF-8", with commas.' if marks else ""
-            raise InvalidInput(f"the header names no variable of the model.{advice}")
+            raise InvalidInput(f"the first row must be a header that names variables, not {header[:3]}.{advice}")
         if (most := Counter(found.values()).most_common(1)[0])[1] > 1:
             raise InvalidInput(f"the variable {most[0]!r} has two columns")
-        others = [text for column, text in enumerate(header) if column not in found and text.strip() not in (*keep, "")]
+        wanted = {"", *map(_loosely, keep)}
+        others = [text for column, text in enumerate(header) if column not in found and _loosely(text) not in wanted]
         if others:
             listed = ", ".join(map(repr, others[:_NAMED])) + f" and {len(others) - _NAMED:,} more" * (
                 len(others) > _NAMED
@@ -133,7 +134,8 @@ class CaseFile:
 
 
 def _column_of(name: str, header: list[str]) -> int:
-    columns = [column for column, text in enumerate(header) if text.strip() == name]
+    columns = [column for column, text in enumerate(header) if text == name]
+    columns = columns or [column for column, text in enumerate(header) if _loosely(text) == _loosely(name)]
     if len(columns) > 1:
         raise InvalidInput(f"two columns are named {name!r}")
     if not columns:

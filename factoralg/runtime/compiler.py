@@ -10,6 +10,7 @@ from numba.core import event
 from numba.core.caching import FunctionCache
 from numba.core.compiler_lock import global_compiler_lock
 
+from factoralg.runtime.background import Rehearsal
 from factoralg.runtime.progress import Compilation, Stopwatch
 from factoralg.runtime.threads import fork_locks
 
@@ -26,7 +27,7 @@ class _Timer(event.Listener):
     def _lap(self, happening: Any, change: int) -> None:
         if happening.data["dispatcher"].py_func.__module__.startswith("factoralg."):
             now = time.monotonic()
-            if self._depth:
+            if self._depth and not Rehearsal.is_this_thread():
                 Compilation.add(now - self._since)
             self._depth, self._since = self._depth + change, now
 
@@ -41,7 +42,16 @@ class _Timer(event.Listener):
         return self._depth > 0
 
 
+class _Interrupter(event.Listener):
+    def on_start(self, happening: Any) -> None:
+        Rehearsal.check()
+
+    def on_end(self, happening: Any) -> None:
+        pass
+
+
 _TIMER = _Timer()
+event.register("numba:run_pass", _Interrupter())
 event.register("numba:compile", _TIMER)
 
 

@@ -7,7 +7,7 @@ is large enough to repay it, or until many small ones together would have.
 import sys
 import zlib
 from collections.abc import Callable
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 from types import CodeType, FunctionType, ModuleType
 from typing import Any
@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from factoralg.runtime.background import Rehearsal
 from factoralg.runtime.progress import Compilation
 from factoralg.runtime.threads import cached, load, loading
 
@@ -25,6 +26,9 @@ INTERPRETED_WORK = 100_000
 
 # Compiling a kernel of the planner takes about as long as this much. After a long wait, one more is no great matter.
 _COMPILED_WORK, _LONG_WAIT = 15 * INTERPRETED_WORK, 10.0
+
+# Once numba is imported, loading a kernel takes about the first. A process that has done the second is likely to go on.
+_LOADING_WORK, _HABIT = INTERPRETED_WORK / 200, 2 * INTERPRETED_WORK
 
 _loaded: list[str] = []
 
@@ -52,14 +56,28 @@ class Kernel:
     def repays(self, work: float, price: float = _COMPILED_WORK) -> bool:
         """Whether the work so far and this much more are worth loading the kernel or, at `price`, compiling it."""
         self.work += work
-        patience = INTERPRETED_WORK / 200 if "numba" in sys.modules else INTERPRETED_WORK
+        patience = _LOADING_WORK if "numba" in sys.modules else INTERPRETED_WORK
         if Kernel.eager or self.work > price:
             self._repaid = True
         elif self.work > patience and not self._repaid:
-            if self._on_disk is None:
-                self._on_disk = load("factoralg.runtime.compiler").is_cached(self._dispatcher)
-            self._repaid = bool(self._on_disk or getattr(self._dispatcher, "signatures", 0))
-            self._repaid |= Compilation.seconds > _LONG_WAIT
+            self._repaid = self._is_cached() or Compilation.seconds > _LONG_WAIT
+        return self._repaid
+
+    def _is_cached(self) -> bool:
+        if self._on_disk is None:
+            self._on_disk = load("factoralg.runtime.compiler").is_cached(self._dispatcher)
+        return bool(self._on_disk or getattr(self._dispatcher, "signatures", 0))
+
+    def is_ready(self, work: float, price: float, rehearsal: Callable[[], object]) -> bool:
+        """As `repays`, but a job waits only if its own work repays that. Otherwise a `rehearsal` runs beside it."""
+        self.work += work
+        if Kernel.eager or work > price:
+            self._repaid = True
+        elif not self._repaid and not Rehearsal.is_running():
+            is_cheap = work > INTERPRETED_WORK or ("numba" in sys.modules and self.work > _LOADING_WORK)
+            self._repaid = is_cheap and self._is_cached()
+            if not self._repaid and self.work > _HABIT:
+                Rehearsal.begin(rehearsal, partial(setattr, self, "_repaid", True))
         return self._repaid
 
     def compiled(self, *arguments: Any) -> Any:

@@ -4,7 +4,7 @@ import importlib
 import os
 import threading
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cache
 from typing import Any, Generic, TypeVar, overload
 
@@ -16,6 +16,8 @@ Value = TypeVar("Value")
 loading = threading.RLock()
 # A child has none of its parent's other threads, so a fork waits until they hold none of these.
 fork_locks: list[Any] = [loading]
+# These are whole, so a job need not wait for another thread's import to have them.
+_imported: set[str] = set()
 
 
 def _hold() -> None:
@@ -38,8 +40,10 @@ if hasattr(os, "register_at_fork"):
 def load(module: str, extra: str | None = None) -> Any:
     """A module that is too heavy to import at start-up, or that may be absent."""
     try:
-        with loading:
-            return importlib.import_module(module)
+        with nullcontext() if module in _imported else loading:
+            found = importlib.import_module(module)
+        _imported.add(module)
+        return found
     except ImportError as error:
         advice = f"Install factoralg with its '{extra}' extra" if extra else "Install it with pip"
         raise MissingPackage(f"This needs {module.partition('.')[0]}, which cannot be imported. {advice}.") from error

@@ -191,5 +191,28 @@ def first_calls():
         row(f"`{call}`", seconds, seconds / unit)
 
 
+_ASKING = """
+import sys, time, factoralg as fa
+engine, times = fa.compile(model := fa.read(sys.argv[1])), []
+for row in fa.sample(model, 4000, rng=0):
+    began = time.perf_counter()
+    engine.infer(dict(zip(model.variables[::5], row[::5])))
+    times.append(time.perf_counter() - began)
+print(max(times[1:]), sum(times))
+"""
+
+
+def stalls():
+    """4,000 queries of one engine on alarm, in a new process"""
+    header("Kernel cache", "Slowest after the first, s", "All, s")
+    with tempfile.TemporaryDirectory() as folder:
+        fa.write(network("alarm")[0], path := Path(folder, "alarm.json"))
+        for name, environment in (("Empty", os.environ | {"NUMBA_CACHE_DIR": folder}), ("As it is", None)):
+            row(
+                name,
+                *map(float, subprocess.check_output([sys.executable, "-c", _ASKING, path], env=environment).split()),
+            )
+
+
 if __name__ == "__main__":
-    main(networks, batches, decoding, messages, first_calls)
+    main(networks, batches, decoding, messages, first_calls, stalls)

@@ -67,12 +67,17 @@ def test_a_file_as_a_spreadsheet_saves_it_gives_the_same(run, text):
         (CLEAN + '8,"true,\n', "utf-8", "line 5: this is not valid CSV"),
         ("id,rain,rain\n", "utf-8", "two columns"),
         ("rain\n", "utf-8", "'id'"),
-        ("", "utf-8", "names no variable"),
+        ("", "utf-8", "must be a header"),
     ],
 )
 def test_any_other_gets_a_message_that_names_the_cause(run, text, encoding, cause):
     with pytest.raises(fa.InvalidInput, match=cause):
         run(text, encoding=encoding)
+
+
+def test_kept_text_is_unchanged(run):
+    text = "two\nlines\u00a0\U0001f468\u200d\U0001f527"
+    assert list(csv.reader(io.StringIO(run(f'id,rain\n"{text}",\n').stdout)))[1][0] == text
 
 
 def test_a_column_that_is_left_out_is_named(run):

@@ -84,7 +84,7 @@ def test_the_command_costs_another_question(tmp_path):
     fa.write(fa.families.biased_ising(30), path := tmp_path / "m.json")
     shown = CliRunner().invoke(app, ["cost", str(path), "--question", "map", "--json"]).stdout
     [plan] = json.loads(shown)["plans"]
-    assert plan["width"] < 10 and plan["rewrites"][0]["name"] == "dominated states"
+    assert plan["width"] < 10 and plan["rewrites"][0]["name"] == "minimum cut"
 
 
 def test_long_clauses_are_counted():

@@ -135,3 +135,34 @@ def test_a_long_compilation_is_announced_once(monkeypatch, capsys):
         Compilation.add(seconds)
         notices.append(capsys.readouterr().err.count("factoralg precompile"))
     assert notices == [0, 1, 0]
+
+
+ASKING = """
+        from factoralg.runtime.background import Rehearsal
+        from factoralg.runtime.progress import Compilation
+        engine = fa.compile(fa.families.spin_glass(3))
+        while not Rehearsal.is_running():
+            log_z = engine.infer().log_z
+"""
+
+
+def test_small_jobs_go_on_while_their_kernels_load_and_then_use_them():
+    program = """
+        Rehearsal.current.join()
+        print(abs(engine.infer().log_z - log_z) < 1e-12, engine._whole.runner.executor, Compilation.seconds)
+    """
+    assert python(ASKING + program) == ["True", "compiled", "0.0"]
+
+
+def test_a_fork_and_an_exit_abandon_a_compilation_cleanly(tmp_path):
+    program = """
+        import os, time
+        time.sleep(1.5)
+        if not (child := os.fork()):
+            os._exit(abs(engine.infer().log_z - log_z) > 1e-12)
+        while not Rehearsal.is_running():
+            engine.infer()
+        time.sleep(0.5)
+        print(os.waitpid(child, 0)[1], Rehearsal.is_running())
+    """
+    assert python(ASKING + program, NUMBA_CACHE_DIR=str(tmp_path)) == ["0", "True"]

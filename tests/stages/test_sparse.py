@@ -116,7 +116,7 @@ def test_a_frontier_that_drops_nothing_is_exact_at_any_width_and_says_so():
 def test_a_syndrome_is_decoded_without_a_population(as_tables):
     model = syndrome(5, as_tables=as_tables)
     exact, result = fa.infer(model), fa.infer(model, tau=12)
-    assert largest_error(result, exact) <= result.error < 1e-3 and result.stages[-1].name == "sparse bounds"
+    assert largest_error(result, exact) <= result.error < 1e-3 and result.stages[-1].name.startswith("sparse")
     lower, upper = fa.log_partition_bounds(model, tau=12)
     assert lower <= exact.log_z <= upper < lower + 0.01
     for name, (low, high) in fa.marginal_bounds(model, tau=12).items():

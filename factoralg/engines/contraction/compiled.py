@@ -6,6 +6,7 @@ so a table is scanned and rescaled only when they drift, and a product that coul
 
 import math
 from bisect import bisect_left
+from collections.abc import Callable
 
 import numpy as np
 
@@ -26,8 +27,6 @@ _LONG_COST = 5e7
 _PRIVATE_SIZE = 1 << 14
 # Microseconds that the portable executor takes for a step and a flop, and that are worth a wait for the compiler.
 _PORTABLE_STEP, _PORTABLE_FLOP, _PRICE = 250, 0.05, 3e6
-# A process that has already spent this long in it is likely to go on.
-_HABIT = 5e5
 DRIFT, FLOOR = 150, -1000
 _ROUNDER = 1.5 * 2.0**52  # adding it rounds to a whole number
 # Columns of the record kept for each node.
@@ -111,9 +110,9 @@ class CompiledExecutor(InArray):
         return super().turn() - shift
 
 
-def is_worthwhile(plan: ContractionPlan, repeats: float) -> bool:
+def is_worthwhile(plan: ContractionPlan, repeats: float, rehearsal: Callable[[], object]) -> bool:
     work = repeats * (_PORTABLE_STEP * plan.slices * len(plan.tree.children) + _PORTABLE_FLOP * min(plan.flops, 1e30))
-    return _run.repays(work, _PRICE if _run.work < _HABIT else 0) and not load("factoralg.runtime.compiler").DISABLED
+    return _run.is_ready(work, _PRICE, rehearsal) and not load("factoralg.runtime.compiler").DISABLED
 
 
 @kernel

@@ -25,7 +25,7 @@ from factoralg.planning.plan import ContractionPlan
 from factoralg.planning.schedule import Program
 from factoralg.planning.search import Strategy, search
 from factoralg.runtime.jit import Array
-from factoralg.runtime.limits import ENTRY_BYTES, Limits
+from factoralg.runtime.limits import ENTRY_BYTES, FREE_BYTES, Limits
 from factoralg.runtime.threads import cached
 
 EXECUTORS = "compiled", "einsum", "torch"
@@ -50,7 +50,11 @@ class Runner:
         self._idle: dict[bool, list[_Run]] = {False: [], True: []}
 
     def _choose(self, runs: float) -> None:
-        if self._asked is None and self.executor == "einsum" and is_worthwhile(self.plan, runs * self._repeats):
+        if (
+            self._asked is None
+            and self.executor == "einsum"
+            and is_worthwhile(self.plan, runs * self._repeats, _rehearse)
+        ):
             self.executor, self._idle = "compiled", {False: [], True: []}
         self._repeats = 1
 
@@ -232,6 +236,13 @@ class Runner:
             return job(run, LOG, *arguments)
         finally:
             idle.append(run)
+
+
+def _rehearse() -> None:
+    """The least job that calls the compiled executor's kernels."""
+    shape, limits = Shape.of([2, 2], [(0,), (1,), (0, 1), ()]), Limits(FREE_BYTES, 1)
+    plan = fitted_plan(Strategy.given(shape, np.arange(2)), (), limits.memory, None)
+    Runner(plan, limits, "compiled").beliefs(np.zeros(shape.offsets[-1]))
 
 
 def mixture(parts: Iterable[tuple[float, Array]], semiring: Floats) -> tuple[float, Array]:
