@@ -36,7 +36,7 @@ def test_an_error_joins_only_seconds(other):
         fa.marginals(fa.families.ising(2), error=0.1, **other)
 
 
-@pytest.mark.parametrize("name", TIMED.keys() - {"sample"})
+@pytest.mark.parametrize("name", sorted(TIMED.keys() - {"sample"}))
 def test_every_timed_question_takes_an_error_and_is_exact_where_that_is_quickest(name):
     model = fa.families.spin_glass(5)
     found, exact = (TIMED[name](model, **options) for options in ({"error": 1e-2}, {}))
