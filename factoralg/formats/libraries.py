@@ -167,7 +167,8 @@ def to_pyagrum(model: Model) -> Any:
     Examples:
         >>> import factoralg as fa
         >>> rain = fa.Factor(["rain"], [0.8, 0.2], states={"rain": ("no", "yes")})
-        >>> fa.to_pyagrum(fa.Model([rain])).cpt("rain").tolist()
+        >>> network = fa.to_pyagrum(fa.Model([rain]))  # pyAgrum's tables live only as long as their network
+        >>> network.cpt("rain").tolist()
         [0.8, 0.2]
     """
     gum, source = load("pyagrum", "pyagrum"), lowered(require_model(model))
