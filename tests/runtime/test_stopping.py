@@ -77,7 +77,10 @@ def test_ctrl_c_ends_the_command_with_status_130(words, tmp_path):
     program = "import sys; from factoralg.cli import commands, main; print(flush=True); main()"
     verb, *flags = words.split()
     with subprocess.Popen(
-        [sys.executable, "-c", program, verb, tmp_path / "m.json", *flags], stdout=-1, stderr=-1
+        [sys.executable, "-c", program, verb, tmp_path / "m.json", *flags],
+        stdout=-1,
+        stderr=-1,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # a background job's children ignore it
     ) as run:
         run.stdout.readline()
         time.sleep(3)
