@@ -214,18 +214,3 @@ def is_extreme(logs: Array) -> bool:
 def scaled(logs: Array, beta: float) -> Array:
     """beta · logs. A forbidden state stays forbidden at every temperature."""
     return np.multiply(logs, beta, out=logs.copy(), where=logs > -np.inf)
-
-
-def embedded(shape: Shape, factors: Array, wide: Shape, homes: Array) -> Array:
-    """For each factor and each entry of its home, a table of `wide` over its variables and more: the factor's entry."""
-    sizes, count = wide.sizes[homes], len(shape.cards)
-    keys = wide.slot_factors * count + wide.members
-    by_key, owners = np.argsort(keys), np.repeat(np.arange(len(factors)), sizes)
-    within, entries = ranges(np.zeros_like(sizes), sizes), shape.offsets[factors][owners]
-    for axis in range(int(shape.arities[factors].max(initial=0))):
-        present = shape.arities[factors] > axis
-        slots = np.where(present, shape.starts[factors] + axis, 0)
-        found = np.searchsorted(keys, homes * count + shape.members[slots], sorter=by_key) % len(keys)
-        states = within // wide.strides[by_key[found]][owners] % shape.cards[shape.members[slots]][owners]
-        entries += states * (present * shape.strides[slots])[owners]
-    return entries

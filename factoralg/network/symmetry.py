@@ -16,8 +16,17 @@ def _generators(core: Core) -> list[tuple[Array, Array]]:
     shape, count = core.shape, int(core.shape.cards.max(initial=0))
     if not count or shape.cards.min() < count or core.rules is not None:
         return []
+    # One state's weight rules out nearly every relabelling, in far less time than all the tables take.
+    state = np.random.default_rng(0).integers(count, size=len(shape.cards))
+    weight, slack = (
+        core.log_weight(state),
+        _ROUNDING * shape.count * np.abs(core.logs[core.logs > -np.inf]).max(initial=1),
+    )
+    tried = [np.roll(np.arange(count), 1), np.arange(count)[::-1]][: count - 1]
+    if not (tried := [one for one in tried if np.isclose(core.log_weight(one[state]), weight, rtol=0, atol=2 * slack)]):
+        return []
     (slots, entries, states), logs, found = shape.incidence, _without_fields(core), []
-    for image in [np.roll(np.arange(count), 1), np.arange(count)[::-1]][: count - 1]:
+    for image in tried:
         moves = np.bincount(entries, (image[states] - states) * shape.strides[slots], len(logs))
         images = np.arange(len(logs)) + moves.astype(np.int64)
         if np.allclose(logs[images], logs, rtol=0, atol=_ROUNDING * np.abs(logs[logs > -np.inf][:-1]).max(initial=1)):

@@ -13,6 +13,15 @@ def sweep(graph: Graph, seed: int, *, from_side: bool = True) -> Array:
     return _sweep.sized(8 * graph.size)(graph.starts, graph.neighbours, _scrambled(seed), from_side)
 
 
+def onward(graph: Graph, begun: Array, closed: int) -> Array:
+    """Breadth first from the variables that begin the order, but for the first `closed`. Those left over come last."""
+    order, marks = np.resize(begun, len(graph.bits)), np.zeros(len(graph.bits), np.int64)
+    marks[begun] = 1
+    end = _spread.sized(2 * graph.size)(graph.starts, graph.neighbours, order, closed, len(begun), marks, 0, 1)[1]
+    order[end:] = np.flatnonzero(marks == 0)
+    return order
+
+
 def chessboard(graph: Graph, order: Array, colour: int) -> Array:
     """The order with an independent set of variables of low degree moved to the front."""
     first = _independent.sized(2 * graph.size)(graph.starts, graph.neighbours, order[colour:])[order]

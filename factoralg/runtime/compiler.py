@@ -1,14 +1,21 @@
 """All that we ask of numba. Its options and classes that start with an underscore are why its version has a ceiling."""
 
+import inspect
 import time
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
 from typing import Any
 
 import numba
 from numba.core import event
 from numba.core.caching import FunctionCache
+from numba.core.codegen import JITCodeLibrary
+from numba.core.compiler import Flags, compile_extra
 from numba.core.compiler_lock import global_compiler_lock
+from numba.core.registry import cpu_target
+from numba.core.types.misc import unliteral
+from numba.extending import intrinsic
 
 from factoralg.runtime.background import Rehearsal
 from factoralg.runtime.progress import Compilation, Stopwatch
@@ -81,6 +88,49 @@ def compiled(function: Callable[..., Any], options: dict[str, Any]) -> Callable[
     except (RuntimeError, OSError):  # numba reads no cache that it could not also write
         Compilation.saved = False
     return dispatcher
+
+
+class _RawLibrary(JITCodeLibrary):
+    """Code that is only ever linked into another library, which optimises it and turns it into instructions."""
+
+    def _optimize_functions(self, module: Any) -> None:
+        module.data_layout = self._codegen._data_layout
+
+    def _optimize_final_module(self) -> None:
+        pass
+
+    def _finalize_final_module(self) -> None:
+        self._finalized = True
+
+
+def callee(function: Callable[..., Any], options: dict[str, Any]) -> Callable[..., Any]:
+    """For calls from other kernels alone.
+
+    numba would compile it anew for each constant argument, give it a wrapper for Python, and optimise it again at each
+    level of calls above it. That takes up to four times as long.
+    """
+
+    @cache
+    def lowered(arguments: tuple[Any, ...]) -> Any:
+        flags, context = Flags(), cpu_target.target_context
+        cpu_target.options.parse_as_flags(flags, {"nopython": True, "error_model": "numpy", **options})
+        flags.no_compile = flags.no_cpython_wrapper = flags.no_cfunc_wrapper = True
+        library = _RawLibrary(context.codegen(), function.__qualname__)
+        return compile_extra(cpu_target.typing_context, context, function, arguments, None, flags, {}, library)
+
+    def typer(_: Any, *arguments: Any) -> Any:
+        result = lowered(tuple(map(unliteral, arguments)))
+
+        def generate(context: Any, builder: Any, signature: Any, values: Any) -> Any:
+            context.add_linking_libs([result.library])
+            return context.call_internal(builder, result.fndesc, signature, values)
+
+        return result.signature, generate
+
+    own = inspect.signature(function).parameters.values()
+    typer.__signature__ = inspect.Signature([inspect.Parameter("_", inspect.Parameter.POSITIONAL_ONLY), *own])  # type: ignore[attr-defined]
+    typer.__name__ = function.__name__
+    return intrinsic(typer)
 
 
 def is_cached(dispatcher: Any) -> bool:

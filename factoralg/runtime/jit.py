@@ -95,19 +95,32 @@ class Kernel:
         with loading:
             if "_dispatcher" not in self.__dict__:
                 _loaded.append(self.function.__name__)
-                self.__dict__["_dispatcher"] = self._build(load("factoralg.runtime.compiler"))
+                compiler = load("factoralg.runtime.compiler")
+                self.__dict__["_dispatcher"] = (
+                    self._quiet if compiler.DISABLED else compiler.compiled(self._twin(), self._options)
+                )
             return self.__dict__["_dispatcher"]
 
-    def _build(self, compiler: Any) -> Callable[..., Any]:
-        if compiler.DISABLED:
-            return lambda *arguments: np.errstate(all="ignore")(self.function)(*arguments)
+    @cached
+    def _callee(self) -> Callable[..., Any]:
+        """The form in which other kernels call it."""
         if "intrinsic" in self._options:
             return self._options["intrinsic"]()
+        if "inline" in self._options:
+            return self._dispatcher
+        return load("factoralg.runtime.compiler").callee(self._twin(), self._options)
+
+    def _quiet(self, *arguments: Any) -> Any:
+        with np.errstate(all="ignore"):
+            return self.function(*arguments)
+
+    def _twin(self) -> FunctionType:
+        """The same function, with compiled callees."""
         source = self.function
-        callees = {name: used._dispatcher for name, used in self._globals().items() if isinstance(used, Kernel)}
+        callees = {name: used._callee for name, used in self._globals().items() if isinstance(used, Kernel)}
         twin = FunctionType(source.__code__, source.__globals__ | callees, source.__name__)
         twin.__qualname__ = f"{source.__name__}_{self.fingerprint}"
-        return compiler.compiled(twin, self._options)
+        return twin
 
     def _globals(self) -> dict[str, Any]:
         codes = [self.function.__code__]

@@ -15,8 +15,10 @@ from factoralg.methods.answers import working_core
 from factoralg.methods.exact import ranked_states
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
+from factoralg.planning.elimination import Graph
 from factoralg.planning.plan import PlannedStage
 from factoralg.planning.search import SECOND, search
+from factoralg.planning.sweeps.ladder import Ladder
 from factoralg.problem import Problem
 from factoralg.results import MostProbable
 from factoralg.runtime.limits import Limits
@@ -26,7 +28,6 @@ from factoralg.stages.driver import Turn, drive
 from factoralg.stages.first_answers import FirstAnswer
 from factoralg.stages.jobs import FIRST_LINK, LARGE_SHARE, UNNOTICED, BestStateJob, is_large
 from factoralg.stages.marginal_map import MarginalSearch
-from factoralg.stages.pass_plan import train_plans
 from factoralg.stages.proofs import BranchAndBound, BranchAndCut
 from factoralg.stages.rivals import FIRST_TAU
 from factoralg.stages.state_search import BEAMS, beamed, past_helpers, wandering
@@ -109,7 +110,8 @@ def _follow_beams(fusion: Fusion, limits: Limits) -> None:
     allowed, shared = (limits.within(limits.remaining * share) for share in (LAST_SHARE, _BEAM_SHARE))
     if _BEAM_VARIABLE * len(core.variables) > allowed.remaining:
         return
-    if not (plans := train_plans(core, BEAM_TAU, core.variables.tolist(), allowed, forced=False)):
+    ladder = Ladder.of(core.shape, Graph.of(core.shape), BEAM_TAU, core.variables.tolist(), allowed)
+    if ladder is None or not (plans := ladder.high()):
         return
     far_better = core.log_weight(fusion.state) + spans(core).max()
     for size in BEAMS:

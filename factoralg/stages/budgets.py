@@ -10,7 +10,7 @@ from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import clock
 from factoralg.stages.driver import Turn
 from factoralg.stages.jobs import UNNOTICED, Job
-from factoralg.stages.rivals import FIRST_TAU, ExactRun, Planning, Sampling, Widening
+from factoralg.stages.rivals import FIRST_TAU, ExactRun, Fitting, Planning, Sampling, Widening
 
 # The shares are of the time allowed.
 TRIAL_SHARE = 0.04  # what an untried stage may take to show its worth
@@ -53,7 +53,10 @@ class _Budget:
         return self._limits.remaining < 0 or self._job.is_done or self._widening.error <= _EXACT_ENOUGH
 
     def opening(self) -> Iterator[Turn]:
-        """A quick order, and the exact run if that makes it quick too."""
+        """Trains on a large lattice. Then a quick order, and the exact run if that makes it quick too."""
+        fitting = Fitting(self._job, ACCURATE_TAU)
+        if not self._job.is_done and fitting.next_step().seconds < self._limits.remaining and fitting.applies():
+            yield Turn(fitting, self._limits)
         if self._job.is_done:
             return
         yield Turn(self._planning.roughly(SECOND * self._seconds), self._first)

@@ -13,9 +13,10 @@ import numpy as np
 from factoralg.engines.population.annealing import ISLANDS
 from factoralg.engines.population.pool import worth_of
 from factoralg.engines.population.witnesses import Loss, Witnesses
-from factoralg.engines.truncation.low_rank import LowRank, Trail
+from factoralg.engines.trains.passes import LowRank
+from factoralg.engines.trains.trail import Trail
+from factoralg.engines.trains.walks import Walk
 from factoralg.engines.truncation.tape import INDEPENDENT
-from factoralg.engines.truncation.walks import Walk
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import TooExpensive
 from factoralg.methods.sampling.harvests import from_harvest, relabelled
@@ -23,7 +24,7 @@ from factoralg.network.core import Core
 from factoralg.network.estimate import COVER
 from factoralg.network.runs import log_sum
 from factoralg.network.symmetry import relabellings
-from factoralg.planning.low_rank import TrainPlan
+from factoralg.planning.sweeps.plan import TrainPlan
 from factoralg.problem import Problem
 from factoralg.results import Samples
 from factoralg.runtime.jit import Array
@@ -55,19 +56,18 @@ class Proposal(Protocol):
 
 @dataclass(frozen=True, eq=False)
 class _FromTrain:
-    engine: LowRank
-    plan: TrainPlan
     trail: Trail
     limits: Limits
 
     def draw(self, count: int, rng: np.random.Generator, given: Array) -> tuple[Array, Array]:
-        room = (self.limits.memory - self.plan.peak_bytes) // Walk.bytes_each(self.plan.sweep, self.plan.rank)
+        plan = self.trail.plan
+        room = (self.limits.memory - plan.peak_bytes) // Walk.bytes_each(plan)
         step, total, walks = int(np.clip(room, 64, _MOST_WALKERS)), count + given.shape[1], []
         for low in range(0, total, step):
             drawing = int(np.clip(count - low, 0, step))
             following = given[:, max(low - count, 0) : max(low + step - count, 0)]
-            walk = self.engine.walk(self.trail, Walk(self.plan.sweep, drawing, rng, following))
-            walks.append((walk.columns[:, :drawing], walk.logs))
+            walk = Walk(plan, drawing, rng, following).along(self.trail, self.limits)
+            walks.append((walk.states[:, :drawing], walk.logs))
         states, logs = zip(*walks)
         return np.concatenate(states, axis=1), np.concatenate(logs)
 
@@ -147,8 +147,8 @@ def _train_trials(pass_plan: PassPlan, witnesses: Witnesses, rng: np.random.Gene
     if first.rank > DRAWING_RANK:
         plans = [TrainPlan(first.sweep, DRAWING_RANK, first.names, limits.memory, first.tau), *plans]
     for plan in plans:
-        if (trail := engine.forwards(plan.rank, plan.segment)) is not None:
-            yield (trial := _Trial(_FromTrain(engine, plan, trail, limits), witnesses, rng))
+        if (trail := engine.forwards(plan)) is not None:
+            yield (trial := _Trial(_FromTrain(trail, limits), witnesses, rng))
             if trial.share > EVEN_WORTH:
                 return
 

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -13,22 +14,24 @@ import numpy as np
 from factoralg.engines.population.witnesses import Witnesses
 from factoralg.errors import TooExpensive
 from factoralg.methods.answers import working_core
-from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.exact.junction_tree import Exact, core_names
 from factoralg.methods.sampling.harvests import from_harvest
 from factoralg.network.core import Core
 from factoralg.planning.search import SECOND
+from factoralg.planning.sweeps.ladder import Ladder
 from factoralg.planning.truncated import MAX_PASSES
 from factoralg.problem import Problem
 from factoralg.results import Bounds, Inference, MostProbable, Samples, StageRun
 from factoralg.runtime.limits import Limits
-from factoralg.runtime.progress import clock
+from factoralg.runtime.progress import OutOfTime, clock
 from factoralg.runtime.threads import cached
 from factoralg.stages.annealing import Annealing
 from factoralg.stages.drawing import EVEN_WORTH
-from factoralg.stages.driver import Turn, drive, in_order
+from factoralg.stages.driver import Stage, Turn, drive, in_order
 from factoralg.stages.first_answers import FirstAnswer, MessagePassing
 from factoralg.stages.gibbs import GibbsRounds
 from factoralg.stages.ledger import Errors, Ledger
+from factoralg.stages.low_rank import Climb
 from factoralg.stages.populations import Populations
 from factoralg.stages.rounds import Round, pooled
 from factoralg.stages.truncated import Truncated
@@ -59,9 +62,11 @@ def is_large(core: Core, seconds: float) -> bool:
 class Job(Generic[Answer]):
     """It is done once its answer is exact or, if the `target` is above 0, has no more error than that.
 
-    `widen`, `anneal` and `run_chains` each return the error that their own way has reached. The last two may be None.
+    `widen`, `fit_trains`, `anneal` and `run_chains` each return the error that their own way has reached. All but the
+    first may be None.
     """
 
+    fit_trains: Callable[[int, Limits], float] | None = None
     anneal: Callable[[float, Limits], float] | None = None
     run_chains: Callable[[float, Limits], float] | None = None
 
@@ -130,11 +135,16 @@ class MarginalsJob(Job[Inference]):
         self._method = method
         self._held = held
         self.anneal = self._anneal
-        self.run_chains = None if problem.core.has_zeros.any() else self._run_chains
+        if not problem.core.has_zeros.any():  # zeros can trap chains, and the witnesses that vouch for a train
+            self.fit_trains, self.run_chains = self._fit_trains, self._run_chains
 
     @cached
     def _ledger(self) -> Ledger:
         return Ledger(working_core(self.problem, self._limits), self._limits)
+
+    @cached
+    def _climb(self) -> Climb:
+        return Climb(self._ledger, self.target or None, self._held)
 
     @cached
     def _chains(self) -> GibbsRounds:
@@ -163,13 +173,29 @@ class MarginalsJob(Job[Inference]):
             self.keep(self._result())
         return max(map(self._held if self.target else sum, (own, self._ledger.errors())))  # type: ignore[arg-type]
 
+    def _in_order(self, stages: Iterable[Stage], limits: Limits) -> None:
+        """The deadline loses only the stage that it interrupts."""
+        try:
+            drive(in_order(stages, limits), self.history, limits)
+        except OutOfTime:
+            if self._ledger.has_answer:
+                self.keep(self._result())
+            raise
+
+    def _fit_trains(self, tau: int, limits: Limits) -> float:
+        ledger, graph = self._ledger, self.problem.rough.elimination.graph
+        if ladder := Ladder.of(ledger.core.shape, graph, tau, core_names(self.problem), limits):
+            stages: list[Stage] = [Witnessing(ledger), *self._climb.quickly_through(ladder.whole())]
+            self._in_order(takewhile(lambda stage: stage.next_step().seconds < limits.remaining, stages), limits)
+        return 1.0 if self._climb.record is None else self._error_beside(ledger.errors([self._climb.record]))
+
     def widen(self, method: Truncated, limits: Limits) -> float:
         began, ledger, passes = clock(), self._ledger, method.pass_plan(self.problem, limits)
         if isinstance(passes, Exact):
             self.solve(passes, limits)
             return 0.0
-        within = WithinWidth(ledger, passes, self.target or None)
-        drive(in_order(within.passes, limits), self.history, limits)
+        within = WithinWidth(ledger, passes, self.target or None, self._climb)
+        self._in_order(within.passes, limits)
         error = self._error_beside(ledger.errors(within.made))
         if ledger.replicas or self.target:
             pacing = Annealing(ledger, SECOND * (clock() - began) * _CHECK_SHARE)

@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from factoralg.engines.truncation.low_rank import LowRank
+from factoralg.engines.trains.passes import LowRank
 from factoralg.methods.answers import working_core
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.network.core import Core
@@ -52,12 +52,12 @@ class Nearby:
         plans = pass_plan.trains
         for plan in plans[self._rung :]:
             self._engine.centre_on(core)
-            first = self._engine.run(plan.rank, plan.segment)
+            first = self._engine.run(plan)
             if first and first.flaw < (UNSETTLED if plan is plans[-1] else _FITTING_FLAW):
                 found, self._rung = [(first.log_z, first.beliefs)], plans.index(plan)
                 for row in logs[1:]:
                     self._engine.use(replace(core, logs=row))
-                    if (ran := self._engine.run(plan.rank, plan.segment)) is None:
+                    if (ran := self._engine.run(plan)) is None:
                         return None
                     found.append((ran.log_z, ran.beliefs))
                 claim = judged(core, first, None, None, plan).log_z

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import math
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,10 +10,9 @@ from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import LOW_RANK, PROBABILITIES, SPARSE, SQUARES, Projection
 from factoralg.errors import InvalidInput
 from factoralg.network.core import Core
-from factoralg.network.shape import Name
-from factoralg.planning.frontier import best_sweep
-from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.sparse import MOST_WORDS, SparsePlan
+from factoralg.planning.sweeps.ladder import Ladder
+from factoralg.planning.sweeps.plan import TrainPlan
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.planning.visits import Visits
 from factoralg.problem import Problem
@@ -23,10 +20,8 @@ from factoralg.runtime.limits import Limits
 from factoralg.runtime.threads import cached
 from factoralg.stages.recentring import Recentring
 
-_MOST_SITES = 6.5  # a sweep that touches more sites for each variable is slow, and loses to edge deletion
-_LEAST_RANK = 5  # and so does a train of lower rank
-_FIRST_RANK = 30  # up to here a pass costs little more than Python's overhead, so none starts lower
-_RANK_RATIO = 0.6  # between two ranks: near enough to be alike, far enough to differ
+NEAR_WIDTH = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
+_TRAIN_MEMORY = 2  # elsewhere trains may take this multiple of edge deletion's, as many states need much scratch
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,12 +41,18 @@ class PassPlan:
         return self.passes >= MAX_PASSES
 
     @cached
-    def trains(self) -> list[TrainPlan]:
+    def ladder(self) -> Ladder | None:
+        """None if trains are not wanted, or do not suit the graph."""
         forced, plan = self.projection == LOW_RANK, self.plan
         if not forced and (self.projection or not self.is_whole):
-            return []
-        limits = self.limits if forced else self.limits.holding(plan.peak_bytes)
-        return train_plans(self.core, plan.tau, plan.names, limits, forced=forced)
+            return None
+        share = _TRAIN_MEMORY if plan.strategy.width > plan.tau + NEAR_WIDTH else 1
+        limits = self.limits if forced else self.limits.holding(share * plan.peak_bytes)
+        return Ladder.of(self.core.shape, plan.strategy.elimination.graph, plan.tau, plan.names, limits, forced=forced)
+
+    @cached
+    def trains(self) -> list[TrainPlan]:
+        return self.ladder.high() if self.ladder else []
 
     @cached
     def sparse(self) -> SparsePlan | None:
@@ -70,18 +71,3 @@ class PassPlan:
         if form is None and self.core is not self.problem.core:  # tamed penalties still swamp least squares
             form = PROBABILITIES
         return Recentring(self.core, Truncation(self.plan, self.limits.holding(self.plan.memory)), form, self.passes)
-
-
-def train_plans(core: Core, tau: int, names: Sequence[Name], limits: Limits, *, forced: bool) -> list[TrainPlan]:
-    """By rising rank. There are none if a train does not fit or, unless it is `forced`, does not suit the graph."""
-    count = len(core.variables)
-    if 2.0**tau < core.shape.cards.max() * (1 if forced else _LEAST_RANK**2):
-        return []
-    if (sweep := best_sweep(core.shape, limits, math.inf if forced else _MOST_SITES * count)) is None:
-        return []
-    ranks = [max(1, min(sweep.rank(tau), int(float(core.shape.cards.max()) ** min(sweep.length // 2, 30))))]
-    while ranks[0] > 1 and (len(ranks) < 2 or ranks[0] > _FIRST_RANK):
-        ranks.insert(0, int(_RANK_RATIO * ranks[0]))
-    plans = [TrainPlan(sweep, rank, names, limits.memory, tau) for rank in ranks]
-    suited = forced or ranks[-1] >= _LEAST_RANK
-    return [plan for plan in plans if plan.peak_bytes <= limits.memory] if suited else []

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from factoralg.errors import TooExpensive
 from factoralg.methods.exact.junction_tree import Exact
 from factoralg.planning.plan import PlannedStage
-from factoralg.planning.search import SECOND, Strategy, search
+from factoralg.planning.search import HOPELESS_WIDTH, SECOND, Strategy, search
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import clock
@@ -19,6 +19,8 @@ from factoralg.stages.populations import allowed_work, least_work
 from factoralg.stages.truncated import FEW_PASSES, Truncated
 
 FIRST_TAU = 4
+# Seconds for each link until the lowest rank has an answer.
+_FITTING_LINK = 1e-6
 # Errors beyond this are all alike.
 _USELESS = 1e9
 
@@ -92,6 +94,26 @@ class ExactRun:
         with suppress(TooExpensive):
             self._job.solve(Exact(max_seconds=max(limits.remaining, 0), _strategy=self._planning.strategy), limits)
             return 0.0
+        return 1.0
+
+
+class Fitting:
+    """Trains of rising rank, which need no elimination order. So they come before planning, if that looks hopeless."""
+
+    def __init__(self, job: Job, tau: int) -> None:
+        self._job = job
+        self._tau = tau
+
+    def applies(self) -> bool:
+        return self._job.fit_trains is not None and self._job.problem.rough.width > HOPELESS_WIDTH
+
+    def next_step(self) -> PlannedStage:
+        return PlannedStage("planning", _FITTING_LINK * self._job.problem.core.links, 0)
+
+    def take_step(self, limits: Limits) -> float:
+        assert self._job.fit_trains is not None
+        with suppress(TooExpensive):
+            return self._job.fit_trains(self._tau, limits)
         return 1.0
 
 

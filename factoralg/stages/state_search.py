@@ -16,20 +16,20 @@ from factoralg.engines.local.search import annealed, best_in_block, repaired, sp
 from factoralg.engines.population.lanes import VECTOR
 from factoralg.engines.population.rules import RuleMover
 from factoralg.engines.sparse.branching import best_by_frontier
-from factoralg.engines.truncation.low_rank import LowRank
+from factoralg.engines.trains.passes import LowRank
+from factoralg.engines.trains.walks import Beam
 from factoralg.engines.truncation.passes import Truncation
 from factoralg.engines.truncation.projections import UPPER
 from factoralg.engines.truncation.tape import GREEDY_FIRST
-from factoralg.engines.truncation.walks import Beam
 from factoralg.engines.truncation.weighing import log_weights
 from factoralg.errors import TooExpensive
 from factoralg.methods.relaxations.max_product import TreeReweightedMaxProduct
 from factoralg.network.core import Core, clamped, reduce
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import scaled
-from factoralg.planning.low_rank import TrainPlan
 from factoralg.planning.search import search as search_order
 from factoralg.planning.subgraphs import narrow_block
+from factoralg.planning.sweeps.plan import TrainPlan
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
@@ -206,10 +206,10 @@ def beamed(core: Core, widest: TrainPlan, size: BeamSize, limits: Limits) -> Arr
     scale = math.sqrt(np.mean(ranges**2)) or 1.0
     plan = TrainPlan(widest.sweep, min(size.rank, widest.rank), widest.names, limits.memory // 2, widest.tau)
     engine = LowRank(replace(core, logs=scaled(core.logs, size.coldness / scale)), plan.sweep, limits)
-    if (trail := engine.forwards(plan.rank, plan.segment)) is None:
+    if (trail := engine.forwards(plan)) is None:
         return None
-    width = min(size.width, max(limits.memory // 4 // Beam.bytes_each(plan.sweep, plan.rank), 1))
-    states = engine.walk(trail, Beam(plan.sweep, width, np.random.default_rng(0))).columns
+    width = min(size.width, max(limits.memory // 4 // Beam.bytes_each(plan), 1))
+    states = Beam(plan, width, np.random.default_rng(0)).along(trail, limits).states
     return states[:, log_weights(core, states).argmax()].astype(np.int64)
 
 

@@ -30,7 +30,7 @@ from factoralg.stages.drawing import DRAWING_RANK, affordable_draws, weighted_dr
 from factoralg.stages.driver import drive, in_order
 from factoralg.stages.ledger import Ledger
 from factoralg.stages.marginal_map import MarginalSearch
-from factoralg.stages.pass_plan import PassPlan
+from factoralg.stages.pass_plan import NEAR_WIDTH, PassPlan
 from factoralg.stages.populations import allowed_work
 from factoralg.stages.state_search import bounded_best_state
 from factoralg.stages.within_width import WithinWidth
@@ -39,8 +39,7 @@ from factoralg.text import brief
 PROJECTIONS = {projection.name: projection for projection in (SQUARES, PROBABILITIES, LOW_RANK, SPARSE)}
 FEW_PASSES = 6  # enough to recentre, for an answer that only has to be a start
 _SUMMED_BITS = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
-_NEAR_WIDTH = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
-_NEAR_MEMORY = 3.0  # and it keeps to this multiple of that, which leaves room for what is not counted
+_NEAR_MEMORY = 3.0  # near the exact width, a run keeps to this multiple of an exact one's memory
 # How a run usually goes.
 _UNSETTLED_SHARE = 0.2  # of the runs whose trains have a low rank, those that need the other stages too
 _USUAL_RANKS = 2.2  # the climb takes about this multiple of its first rank
@@ -111,7 +110,7 @@ class Truncated:
 
     def _frugal(self, plan: TruncatedPlan) -> TruncatedPlan:
         """Just below the exact width, a narrower plan if that is what keeps the memory near an exact run's."""
-        if plan.strategy.width > self.tau + _NEAR_WIDTH:
+        if plan.strategy.width > self.tau + NEAR_WIDTH:
             return plan
         memory = int(_NEAR_MEMORY * described_plan(plan.strategy, (), 1 << 62, None).peak_bytes)
         if plan.peak_bytes <= memory or memory < FREE_BYTES:

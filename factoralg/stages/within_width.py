@@ -7,7 +7,7 @@ from factoralg.stages.annealing import POPULATION_SHARES, Annealing
 from factoralg.stages.driver import Stage
 from factoralg.stages.edge_deletion import GOOD_WITHOUT, EdgeDeleting
 from factoralg.stages.ledger import Ledger
-from factoralg.stages.low_rank import Climb, LowRankPass
+from factoralg.stages.low_rank import Climb
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.populations import allowed_work
 from factoralg.stages.sparse import GOOD_ENOUGH, SparseWalks
@@ -15,11 +15,15 @@ from factoralg.stages.witnessing import Witnessing
 
 
 class WithinWidth:
-    """The passes stop at a `goal`, if that is given, and otherwise at what the width promises."""
+    """The passes stop at a `goal`, if that is given, and otherwise at what the width promises.
 
-    def __init__(self, ledger: Ledger, passes: PassPlan, goal: float | None = None) -> None:
-        self._climb = Climb(ledger, passes, goal)
-        self.trains = [LowRankPass(self._climb, plan) for plan in passes.trains]
+    The trains go on from where an earlier `climb` has come to.
+    """
+
+    def __init__(self, ledger: Ledger, passes: PassPlan, goal: float | None = None, climb: Climb | None = None) -> None:
+        self._climb = climb or Climb(ledger, goal)
+        climb, ladder = self._climb, passes.ladder
+        self.trains = climb.quickly_through(ladder.whole()) if goal and ladder else climb.through(passes.trains)
         plan = passes.sparse
         self.sparse = None if plan is None else SparseWalks(ledger, passes, plan, self._climb, goal or GOOD_ENOUGH)
         self.walks = [] if self.sparse is None else self.sparse.stages

@@ -9,11 +9,12 @@ from lattices import hard_core, ising, kac_ward, kasteleyn, lattice, potts, shuf
 
 import factoralg as fa
 from factoralg.algebra.model import lowered
+from factoralg.planning.elimination import Graph
+from factoralg.planning.sweeps.ladder import Ladder
 from factoralg.problem import Problem
 from factoralg.runtime.limits import Limits
 from factoralg.runtime.progress import OutOfTime
 from factoralg.stages import best_states, state_search
-from factoralg.stages.pass_plan import train_plans
 
 MODELS = {
     "shuffled and critical": lambda rng: ising(shuffled(lattice(16, 16)), 0.4407),
@@ -76,7 +77,8 @@ def test_no_beam_is_begun_whose_tables_would_outlast_the_deadline(monkeypatch):
     diagonals = [(14 * row + column, 14 * row + column + 15) for row in range(13) for column in range(13)]
     edges = [*lattice(14, 14).tolist(), *diagonals]
     model = fa.Model([fa.Factor(edge, rng.uniform(0.1, 1, (21, 21))) for edge in edges])
-    trains = train_plans(lowered(model).core, best_states.BEAM_TAU, model.variables, Limits(2**40), forced=False)
-    assert trains[0].sweep.tables.offsets[-1] > 1e7
+    core = lowered(model).core
+    ladder = Ladder.of(core.shape, Graph.of(core.shape), best_states.BEAM_TAU, model.variables, Limits(2**40))
+    assert ladder.sweep.tables.offsets[-1] > 1e7
     found = fa.most_probable(model, seconds=3)
     assert -math.inf < found.log_weight <= found.upper_bound

@@ -2,13 +2,20 @@
 
 import numpy as np
 import pytest
-from hypothesis import given
+from hypothesis import assume, given, strategies as st
 from lattices import hard_core, ising, kac_ward, lattice, potts, shuffled
 from oracle import Oracle, largest_error
 
 import factoralg as fa
 from factoralg import testing
-from factoralg.engines.truncation.train import Train
+from factoralg.algebra.model import lowered
+from factoralg.engines.trains.matrices import leading_rows
+from factoralg.engines.trains.passes import LowRank
+from factoralg.engines.trains.walks import Walk
+from factoralg.planning.elimination import Graph
+from factoralg.planning.sweeps.choice import best_sweep
+from factoralg.planning.sweeps.plan import TrainPlan
+from factoralg.runtime.limits import Limits
 
 RNG = np.random.default_rng(0)
 RAGGED = lattice(16, 16)[(lattice(16, 16) % 16 < 16 - lattice(16, 16) // 48).all(axis=1)]
@@ -70,13 +77,63 @@ def test_memory_just_below_the_exact_width():
 @pytest.mark.parametrize(
     ("edges", "states"), [(lattice(7, 7, periodic=True), 2), (lattice(5, 5, periodic=True), 4), (lattice(4, 4, 3), 3)]
 )
-def test_a_steps_scratch_stays_within_q_squared_tables(edges, states, monkeypatch):
-    sizes, compress = [], Train._compress
+def test_a_steps_scratch_stays_within_q_squared_tables(edges, states):
+    result = fa.infer(potts(edges, states, 0.6, 0.5), method=fa.Truncated(8, projection="low-rank"))
+    assert 2**8 < result.plan.cell_size <= states**2 * 2**8
 
-    def watched(train, made, step):
-        sizes.extend(site.size for site in made)
-        compress(train, made, step)
 
-    monkeypatch.setattr(Train, "_compress", watched)
-    fa.infer(potts(edges, states, 0.6, 0.5), method=fa.Truncated(8, projection="low-rank"))
-    assert 2**8 < max(sizes) <= states**2 * 2**8
+def plan_for(core, rank, memory=2**30):
+    sweep = best_sweep(core.shape, Graph.of(core.shape), Limits(memory))
+    return TrainPlan(sweep, rank, core.variables.tolist(), memory, 12)
+
+
+@given(testing.models(zeros=True), st.booleans(), st.sampled_from([0, 2**30]))
+def test_at_full_rank_a_pass_and_a_walk_are_exact(model, is_hasty, memory):
+    truth = Oracle(model)
+    assume(truth.log_z > -np.inf and (core := lowered(model).core).shape.arities.max() > 1)
+    plan = plan_for(core, 27, memory)
+    walk = Walk(plan, 5, np.random.default_rng(0))
+    ran = LowRank(core, plan.sweep, Limits(2**30), is_hasty=is_hasty).run(plan, walk)
+    marginals = np.concatenate([truth.joint([v]) for v in model.variables])
+    assert ran.log_z == pytest.approx(truth.log_z, abs=1e-9) and not ran.lost
+    assert core.state_marginals(ran.beliefs) == pytest.approx(marginals, abs=1e-9)
+    assert walk.logs == pytest.approx(core.log_weight(walk.states.T) - truth.log_z, abs=1e-6)
+
+
+@pytest.mark.parametrize(("height", "width", "most"), [(1, 1, 1), (3, 8, 2), (9, 4, 9), (45, 40, 21), (230, 210, 104)])
+@pytest.mark.parametrize("tolerance", [1e-14, 1e-3])
+def test_a_fit_comes_near_the_singular_values(height, width, most, tolerance):
+    """The largest is LAPACK's."""
+    rng, size = np.random.default_rng(height), min(height, width)
+    left, right = (np.linalg.qr(rng.normal(size=(count, size)))[0] for count in (height, width))
+    values = np.geomspace(1, 1e-13, size)
+    matrix, basis = left * values @ right.T, np.empty(height * width)
+    rank, lost = leading_rows.compiled(
+        basis, matrix.flatten(), height, width, most, tolerance, np.empty((2, basis.size))
+    )
+    rows = basis[: rank * width].reshape(rank, width)
+    missed = np.linalg.norm(matrix - matrix @ rows.T @ rows)
+    assert rows @ rows.T == pytest.approx(np.eye(rank), abs=1e-12)
+    assert missed <= min(2 * np.linalg.norm(values[rank:]), np.sqrt(lost) * np.linalg.norm(values)) + 1e-14
+    assert rank == min(most, size) or lost <= tolerance**2 < values[rank - 1] ** 2 * 100
+
+
+def test_a_plane_lattice_is_swept_to_and_fro():
+    core = lowered(ising(shuffled(lattice(20, 30)), 0.4)).core
+    sweep = plan_for(core, 4).sweep
+    assert sweep.length == 20 and sweep.writes < 2.1 * 600
+
+
+def test_threads_change_no_digit():
+    one, two = (fa.infer(fa.families.spin_glass(18), tau=8, threads=threads) for threads in (1, 2))
+    assert one.log_z == two.log_z and largest_error(one, two) == 0
+
+
+@pytest.mark.parametrize(("side", "states", "error"), [(80, 2, 1e-3), (72, 2, 1e-6), (40, 4, 1e-2)])
+def test_a_picture_needs_only_its_lowest_rank(side, states, error):
+    costs = np.random.default_rng(side).normal(0, 2, size=(side * side, states))
+    model = fa.Model.from_arrays(costs, lattice(side, side), np.eye(states))
+    result, sharper = fa.infer(model, error=error), fa.infer(model, tau=11)
+    assert [stage.name.rstrip("0123456789 ") for stage in result.stages] == ["witnesses", "low rank"]
+    assert largest_error(result, sharper) < result.error < min(error, 100 * largest_error(result, sharper))
+    assert abs(result.log_z - sharper.log_z) < result.log_z_error < error

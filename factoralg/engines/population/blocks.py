@@ -14,8 +14,9 @@ from factoralg.engines.population.lanes import ZERO, aligned, exp32, flattened, 
 from factoralg.engines.population.path import Jump, Path
 from factoralg.engines.truncation.weighing import locate, log_weights, tally
 from factoralg.network.core import Core
+from factoralg.network.embedding import embedded
 from factoralg.network.runs import owners_of, ranges, spread, starts_of
-from factoralg.network.shape import Network, Shape, embedded
+from factoralg.network.shape import Network, Shape
 from factoralg.planning.elimination import Graph
 from factoralg.planning.subgraphs import narrow_block
 from factoralg.runtime.jit import Array, fused

@@ -23,6 +23,8 @@ from factoralg.runtime.limits import Limits
 # Chains, of which up to so many start with every variable in one state. The others are cooled from random starts.
 _CHAINS, _UNIFORM = VECTOR, 12
 _COOLING, _RESTING = 24, 12
+# With so many links, a cooled chain is a patchwork of modes however slowly it goes, so it gets fewer sweeps.
+_VAST, _VAST_COOLING = 1_000_000, 8
 # How unlikely a proposal may find a witness by chance, in standard deviations of its own draws' log weights.
 _SLACK = 4.0
 # And whatever their scatter, as a witness is no typical draw.
@@ -60,7 +62,8 @@ class Witnesses:
         self.core, self.mover, self._rng = core, single_moves(core, limits), np.random.default_rng(0)
         mover, rng, cards = self.mover, self._rng, core.shape.cards
         states = mover.encoded(rng.integers(cards[:, None], size=(1, len(cards), _CHAINS)))
-        for t in np.geomspace(max(mover.path.first_step * math.sqrt(len(cards)), 1e-3) / 2, 1, _COOLING).tolist():
+        hottest = max(mover.path.first_step * math.sqrt(len(cards)), 1e-3) / 2
+        for t in np.geomspace(hottest, 1, _COOLING if core.links < _VAST else _VAST_COOLING).tolist():
             limits.report("Seeking witnesses")
             mover.sweep(states, min(t, 1.0), rng)
         starts = [np.minimum(state, cards - 1) for state in range(min(cards.max(initial=0), _UNIFORM))]

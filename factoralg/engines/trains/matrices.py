@@ -1,0 +1,176 @@
+"""Products and low-rank fits of small matrices, which lie row by row at the start of flat arrays."""
+
+import math
+
+import numpy as np
+
+from factoralg.engines.elementary import fill
+from factoralg.planning.sweeps.plan import NEGLIGIBLE
+from factoralg.runtime.fortran import routine
+from factoralg.runtime.jit import Array, fused
+
+# Which operand of a product is stored as its transpose.
+NEITHER, FIRST, SECOND = range(3)
+# Up to so many multiplications, a product is done before BLAS has packed its operands.
+_SMALL_PRODUCT = 400
+# From this rank on, LAPACK's blocked steps repay it for going on past the rank.
+_LAPACK_RANK = 100
+_PLAIN, _TRANSPOSED = map(ord, "NT")
+
+_dgemm = routine("blas", "dgemm")
+_dgeqp3, _dgeqrf, _dorgqr = (routine("lapack", name) for name in ("dgeqp3", "dgeqrf", "dorgqr"))
+
+
+@fused
+def multiply(out: Array, first: Array, second: Array, rows: int, inner: int, columns: int, flipped: int) -> None:
+    """A matrix of rows by inner, times one of inner by columns."""
+    if len(out) < rows * columns:
+        raise AssertionError("The plan left too little room for a product.")
+    down, along = (1, rows) if flipped == FIRST else (inner, 1)
+    onward, across = (1, inner) if flipped == SECOND else (columns, 1)
+    if rows * inner * columns > _SMALL_PRODUCT:
+        # Fortran sees every matrix transposed, so the operands change places.
+        forms = _TRANSPOSED if flipped == SECOND else _PLAIN, _TRANSPOSED if flipped == FIRST else _PLAIN
+        _dgemm(
+            (*forms, columns, rows, inner, 1.0, second, max(onward, across), first, max(down, along), 0.0, out, columns)
+        )
+        return
+    # Blocks of two by two. In an odd last row or column, the two are the same.
+    for top in range(0, rows, 2):
+        bottom = min(top + 1, rows - 1)
+        for left in range(0, columns, 2):
+            right = min(left + 1, columns - 1)
+            a = b = c = d = 0.0
+            for k in range(inner):
+                upper, lower = first[np.uint64(top * down + k * along)], first[np.uint64(bottom * down + k * along)]
+                near, far = (
+                    second[np.uint64(left * across + k * onward)],
+                    second[np.uint64(right * across + k * onward)],
+                )
+                a, b, c, d = a + upper * near, b + upper * far, c + lower * near, d + lower * far
+            out[np.uint64(top * columns + left)], out[np.uint64(top * columns + right)] = a, b
+            out[np.uint64(bottom * columns + left)], out[np.uint64(bottom * columns + right)] = c, d
+
+
+@fused
+def add_rows(target: Array, pitch: int, source: Array, source_pitch: int, rows: int, width: int, scale: float) -> None:
+    """Adds a multiple of some rows, which begin a pitch apart."""
+    for row in range(rows):
+        to, since = np.uint64(row * pitch), np.uint64(row * source_pitch)
+        for i in range(np.uint64(width)):
+            target[to + i] += scale * source[since + i]
+
+
+@fused
+def transpose(out: Array, matrix: Array, rows: int, columns: int) -> None:
+    for row in range(rows):
+        for column in range(columns):
+            out[np.uint64(column * rows + row)] = matrix[np.uint64(row * columns + column)]
+
+
+@fused
+def normalise(values: Array) -> float:
+    """In place, and returns the norm that they had."""
+    squares = 1e-300
+    for i in range(len(values)):
+        squares += values[i] * values[i]
+    scale = 1 / math.sqrt(squares)
+    for i in range(len(values)):
+        values[i] *= scale
+    return 1 / scale
+
+
+@fused
+def leading_rows(
+    basis: Array, matrix: Array, height: int, width: int, most: int, tolerance: float, spare: Array
+) -> tuple:
+    """Orthonormal rows that nearly span the best fit of the matrix's: their number, and the squared share left over.
+
+    They are those of R in a QR with pivoting, which comes near the SVD. It overwrites the matrix and two spare rows.
+    """
+    most = min(most, height, width)
+    if most >= _LAPACK_RANK:
+        rank, lost = _by_lapack(basis, matrix, height, width, most, tolerance, spare)
+    else:
+        rank, lost = _pivoted_rows(basis, matrix, height, width, most, tolerance, spare)
+        _orthonormalise(basis, rank, width, matrix)
+    return rank, lost if lost > NEGLIGIBLE**2 else 0.0
+
+
+@fused
+def _by_lapack(
+    basis: Array, matrix: Array, height: int, width: int, most: int, tolerance: float, spare: Array
+) -> tuple:
+    pivots, packed, work, steps = spare[0].view(np.int32), spare[1], spare[0, width:], min(height, width)
+    transpose(packed, matrix, height, width)
+    for j in range(width):
+        pivots[j] = 0
+    _dgeqp3((height, width, packed, height, pivots, matrix, work, len(work), 0))
+    squares = matrix[: steps + 1]  # of R from each row on
+    squares[steps] = 0.0
+    for i in range(steps - 1, -1, -1):
+        squares[i] = squares[i + 1]
+        for j in range(width):
+            entry = packed[j * height + i] if j >= i else 0.0
+            basis[i * width + pivots[j] - 1] = entry
+            squares[i] += entry * entry
+    rank = 1
+    while rank < most and squares[rank] > tolerance**2 * squares[0]:
+        rank += 1
+    lost = squares[rank] / squares[0]
+    _dgeqrf((width, rank, basis, width, matrix, work, len(work), 0))
+    _dorgqr((width, rank, rank, basis, width, matrix, work, len(work), 0))
+    return rank, lost
+
+
+@fused
+def _orthonormalise(rows: Array, count: int, width: int, gram: Array) -> None:
+    """Pivoting has left them far from parallel, so their Gram matrix loses no digits."""
+    multiply(gram, rows, rows, count, width, count, SECOND)
+    for done in range(count):
+        products, row = gram[done * count :], rows[done * width : (done + 1) * width]
+        for i in range(done + 1, count):
+            scale = -products[i] / products[done]
+            add_rows(rows[i * width :], 0, row, 0, 1, width, scale)
+            add_rows(gram[i * count + i :], 0, products[i:], 0, 1, count - i, scale)
+        scale = 1 / math.sqrt(products[done])
+        for i in range(width):
+            row[i] *= scale
+
+
+@fused
+def _pivoted_rows(
+    rows: Array, matrix: Array, height: int, width: int, most: int, tolerance: float, spare: Array
+) -> tuple:
+    """Gram and Schmidt's process on the columns, the longest first. Each row of R is scaled so that its pivot is 1.
+
+    The matrix's rows go two at a time, which halves the traffic to the sums. An odd one is paired with zeros.
+    """
+    norms, zeros = spare[0, :width], spare[1, :width]
+    fill(zeros, 0.0)
+    row, rank, pivot, total = zeros, 0, 0, 0.0
+    while True:
+        fill(norms, 0.0)
+        for top in range(0, height, 2):
+            upper, lower = matrix[top * width :], matrix[(top + 1) * width :] if top + 1 < height else zeros
+            of_upper, of_lower = upper[pivot], lower[pivot]
+            for j in range(width):
+                above, below = upper[j] - of_upper * row[j], lower[j] - of_lower * row[j]
+                upper[j], lower[j] = above, below
+                norms[j] += above * above + below * below
+        rest = 0.0
+        for j in range(width):
+            rest += norms[j]
+            pivot = j if norms[j] > norms[pivot] else pivot
+        total = max(total, rest)
+        if rank and (rank == most or not rest > tolerance**2 * total):
+            return rank, rest / total
+        row, scale = rows[rank * width : (rank + 1) * width], 1 / norms[pivot]
+        fill(row, 0.0)
+        for top in range(0, height, 2):
+            upper, lower = matrix[top * width :], matrix[(top + 1) * width :] if top + 1 < height else zeros
+            of_upper, of_lower = scale * upper[pivot], scale * lower[pivot]
+            for j in range(width):
+                row[j] += of_upper * upper[j] + of_lower * lower[j]
+        row[pivot] = 1.0
+        rank += 1

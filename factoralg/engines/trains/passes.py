@@ -1,0 +1,140 @@
+"""Passes whose projection is the least-squares fit of a tensor train: one sweep each way along a frontier."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import dataclass
+from itertools import chain
+
+import numpy as np
+
+from factoralg.engines.messages.dual import agreed_moves, shifted
+from factoralg.engines.trains.gates import Program
+from factoralg.engines.trains.trail import Trail, WeightLost
+from factoralg.engines.trains.walks import Walk
+from factoralg.network.core import Core
+from factoralg.network.embedding import embedded
+from factoralg.network.rounding import valid_beliefs
+from factoralg.network.runs import reduce_runs, spread
+from factoralg.planning.sweeps.plan import TrainPlan
+from factoralg.planning.sweeps.sweep import BACKWARDS, FORWARDS, Sweep
+from factoralg.runtime.jit import Array
+from factoralg.runtime.limits import Limits
+from factoralg.runtime.threads import one_blas_thread
+
+# Iterations of the dual: weight must travel about as far as the frontier is long. They end early at this change.
+_LEAST_ITERATIONS, _MOST_ITERATIONS, _SETTLED = 10, 60, 1e-3
+# Entries whose indices are held at one time.
+_BLOCK = 1 << 17
+
+
+@dataclass(frozen=True, eq=False)
+class TrainPass:
+    """`gap` is between the two directions' log Z. `flaw` is how far a belief was negative or contradicted another.
+
+    `flaws` adds those contradictions up, and `lost` the squared errors of all the fits.
+    """
+
+    rank: int
+    log_z: float
+    beliefs: Array
+    gap: float
+    flaw: float
+    flaws: float
+    lost: float
+
+
+class LowRank:
+    """Passes over one core. If it `is_hasty`, its tables are at first used as they stand."""
+
+    def __init__(self, core: Core, sweep: Sweep, limits: Limits, *, is_hasty: bool = False) -> None:
+        self._sweep = sweep
+        self._limits = limits
+        # A variable's own table is shared between the operation that brings it in and the one that sums it out.
+        firsts, self._lasts = sweep.visits
+        self._homes = np.append(firsts, sweep.homes)
+        self._moves: Array | None = None
+        (self.use if is_hasty else self.centre_on)(core)
+
+    def centre_on(self, core: Core) -> None:
+        """Other numbers of the same shape."""
+        iterations = min(max(self._sweep.length, _LEAST_ITERATIONS), _MOST_ITERATIONS)
+        self._moves = agreed_moves(core, self._sweep.order, iterations, _SETTLED, self._limits)
+        self.use(core)
+
+    def use(self, core: Core) -> None:
+        """Other numbers of the same shape, which are near enough for the same weights of the least squares.
+
+        A fit keeps what is large in the message, but what matters is the message times the rest of the model. Once the
+        tables agree on what is likely, no likely state can be tiny in one part and enormous in the other.
+        """
+        self.core = core
+        sweep, offsets = self._sweep, self._sweep.tables.offsets
+        logs = core.logs.copy() if self._moves is None else shifted(core, self._moves)
+        logs[: core.unary_count] /= 2
+        tables = np.zeros(offsets[-1])
+        for places, entries in chain(self._embeddings(self._homes), self._embeddings(self._lasts)):
+            np.add.at(tables, places, logs[entries])
+        tops = reduce_runs(np.maximum, tables, offsets)
+        self._constant = float(tops.sum() + logs[-1])
+        tables = np.exp(tables - spread(np.maximum(tops, -1e300), offsets))
+        self._program = Program(sweep.lows, sweep.slot_starts, sweep.slots, sweep.gates, sweep.cards, offsets, tables)
+
+    def _embeddings(self, homes: Array) -> Iterator[tuple[Array, Array]]:
+        """Block by block, for the first factors: each entry of their homes among the tables, and their own entry."""
+        wide = self._sweep.tables
+        for factors in np.array_split(np.arange(len(homes)), 1 + wide.sizes[homes].sum() // _BLOCK):
+            yield wide.entries_of(homes[factors]), embedded(self.core.shape, factors, wide, homes[factors])
+
+    def _summed(self, homes: Array, found: Array, size: int) -> Array:
+        """The first factors' beliefs, from those of their homes."""
+        beliefs = np.zeros(size)
+        for places, entries in self._embeddings(homes):
+            np.add.at(beliefs, entries, found[places])
+        return beliefs
+
+    def forwards(self, plan: TrainPlan) -> Trail | None:
+        """For walks. None if it lost all the weight."""
+        trail = Trail(self._program, plan, FORWARDS, plan.kept_legs)
+        with suppress(WeightLost), one_blas_thread():
+            trail.advance(self._sweep.count, self._limits)
+            return trail if np.isfinite(trail.log_z) else None
+        return None
+
+    def run(self, plan: TrainPlan, walk: Walk | None = None) -> TrainPass | None:
+        """None if it lost all the weight. Otherwise a `walk` is taken too."""
+        with suppress(WeightLost), one_blas_thread():
+            forth, back, found = self._both_ways(plan, is_walked=walk is not None)
+            if (ran := self._read(forth, back, found)) is not None and walk is not None:
+                walk.along(forth, self._limits)
+            return ran
+        return None
+
+    def _both_ways(self, plan: TrainPlan, *, is_walked: bool) -> tuple[Trail, Trail, Array]:
+        """Each direction goes to the middle and then through the other's half, so two threads can share the work."""
+        count, found = self._sweep.count, np.empty(len(self._program.tables))
+        forth, back = (
+            Trail(self._program, plan, direction, plan.kept_legs // 2) for direction in (FORWARDS, BACKWARDS)
+        )
+        halves = [(forth, count // 2), (back, count - count // 2)]
+        shared = self._limits.on(min(self._limits.threads, plan.threads))
+        shared.map(lambda half, limits: half[0].advance(half[1], limits), halves)
+        meetings = [(back, forth, forth.legs.copy() if is_walked else forth.legs), (forth, back, back.legs)]
+        back.allowance, forth.allowance = None, forth.allowance if is_walked else None
+        shared.map(lambda one, limits: one[0].meet(one[1], one[2], found, limits), meetings)
+        return forth, back, found
+
+    def _read(self, forth: Trail, back: Trail, found: Array) -> TrainPass | None:
+        core, offsets = self.core, self._sweep.tables.offsets
+        totals = reduce_runs(np.add, found, offsets)
+        if not (np.isfinite(totals) & (totals > 0)).all():
+            return None
+        found /= spread(totals, offsets)
+        beliefs = self._summed(self._homes, found, len(core.logs))
+        late = self._summed(self._lasts, found, core.unary_count)
+        misses = np.abs(late - beliefs[: len(late)])
+        flaws = max(-float(found.min()), float(misses.max())), float(misses.sum())
+        beliefs[: len(late)] = (beliefs[: len(late)] + late) / 2
+        log_z, gap = self._constant + (forth.log_z + back.log_z) / 2, abs(forth.log_z - back.log_z)
+        return TrainPass(forth.plan.rank, log_z, valid_beliefs(core, beliefs), gap, *flaws, forth.lost + back.lost)

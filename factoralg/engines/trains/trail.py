@@ -1,0 +1,146 @@
+"""One direction's way through a sweep, kept so that it can be gone through backwards.
+
+A *turn* counts operations in the order in which that direction takes them.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+
+from factoralg.engines.trains.gates import Program
+from factoralg.engines.trains.overlaps import Meeting, believe
+from factoralg.engines.trains.train import LOG_SCALE, LOST, Bench, Train, apply, has_room, undo
+from factoralg.planning.sweeps.plan import TrainPlan
+from factoralg.runtime.jit import Array, fused
+from factoralg.runtime.limits import Limits
+
+# Seconds after which a kernel returns, so that a deadline or Ctrl-C can end the work.
+_UNINTERRUPTED = 0.02
+
+
+class WeightLost(ArithmeticError):
+    """A train has lost all its weight."""
+
+
+class _Leg(NamedTuple):
+    """If it `is_whole`, the train is that after its turns. Otherwise it is a checkpoint from before them."""
+
+    turns: range
+    train: Train
+    is_whole: bool
+
+
+class Trail:
+    """It keeps `allowance` legs whole, and a checkpoint for each of the others. If that is None, it keeps nothing."""
+
+    def __init__(self, program: Program, plan: TrainPlan, direction: int, allowance: int | None) -> None:
+        self.program = program
+        self.plan = plan
+        self.allowance = allowance
+        self.turns_at_once = max(1, int(_UNINTERRUPTED / plan.seconds * plan.sweep.count))
+        self._direction = direction
+        self._checkpoint = Train.empty(plan)  # from the end of the last leg
+        self._train: Train | None = None  # in the leg that has been begun
+        self._done = 0
+        self.legs: list[_Leg] = []
+
+    @property
+    def log_z(self) -> float:
+        """Of the tables, once it has taken all its turns and only the cap is left."""
+        if not self._checkpoint.values[0] > 0:
+            raise WeightLost
+        return float(self._checkpoint.sums[LOG_SCALE])
+
+    @property
+    def lost(self) -> float:
+        return float(self._checkpoint.sums[LOST])
+
+    def advance(self, until: int, limits: Limits) -> None:
+        self._advance(until, Bench.of(self.plan), self._nobody(), limits)
+        self._end_leg()
+
+    def meet(self, other: Trail, legs: list[_Leg], beliefs: Array, limits: Limits) -> None:
+        """Goes on through some legs of the other direction, which it uses up, and fills in their tables' beliefs."""
+        bench, overlaps = Bench.of(self.plan), Meeting.blank_overlaps(self.plan)
+        while legs:
+            until, second = self._done + len(legs[-1].turns), other.whole(legs[-1], bench, limits)
+            self._advance(until, bench, Meeting(second.to_undo(), overlaps, beliefs), limits)
+            del second
+            if legs.pop().is_whole and self.allowance is not None:
+                self.allowance += 1
+        self._end_leg()
+
+    def backwards(self, limits: Limits) -> Iterator[tuple[range, Train]]:
+        """The turns of each leg from the last to the first, and a train on which to undo them."""
+        bench = Bench.of(self.plan)
+        for leg in self.legs[::-1]:
+            yield leg.turns, self.whole(leg, bench, limits).to_undo()
+
+    def whole(self, leg: _Leg, bench: Bench, limits: Limits) -> Train:
+        if leg.is_whole:
+            return leg.train
+        train = self._roomy(leg.train)
+        self._fill(train, leg.turns, bench, self._nobody(), limits)
+        return train
+
+    def _roomy(self, checkpoint: Train) -> Train:
+        return checkpoint.copied(self.plan.leg_sites * self.plan.site_size, self.plan.leg_rows)
+
+    def _nobody(self) -> Meeting:
+        return Meeting(self._checkpoint, np.empty((0, 0, 0)), np.empty(0))
+
+    def _advance(self, until: int, bench: Bench, meeting: Meeting, limits: Limits) -> None:
+        while self._done < until:
+            self._train = self._train or self._roomy(self._checkpoint)
+            self._done = self._fill(self._train, range(self._done, until), bench, meeting, limits)
+            if self._done < until:
+                self._end_leg()
+
+    def _end_leg(self) -> None:
+        if self._train is None:
+            return
+        if self.allowance is not None:
+            turns, is_whole = range(self.legs[-1].turns.stop if self.legs else 0, self._done), self.allowance > 0
+            self.legs.append(_Leg(turns, self._train if is_whole else self._checkpoint, is_whole))
+            self.allowance -= is_whole
+        self._checkpoint, self._train = self._train.copied(), None
+
+    def _fill(self, train: Train, turns: range, bench: Bench, meeting: Meeting, limits: Limits) -> int:
+        """Takes as many of the turns as the train has room for, and returns the first of the others."""
+        plan, done, goal = self.plan, turns.start, turns.start
+        while done == goal < turns.stop:
+            limits.report(f"Low rank {plan.rank}", done / plan.sweep.count)
+            goal = min(done + self.turns_at_once, turns.stop)
+            done = _take_turns.compiled(
+                self.program, self._direction, done, goal, train, plan.site_size, bench, meeting
+            )
+        if done < 0:
+            raise WeightLost
+        return done
+
+
+@fused
+def _take_turns(
+    program: Program,
+    direction: int,
+    done: int,
+    until: int,
+    train: Train,
+    site_size: int,
+    bench: Bench,
+    meeting: Meeting,
+) -> int:
+    """Returns the turn for which the train has no room, or -1 if it has lost its weight."""
+    for turn in range(done, until):
+        operation = len(program.lows) - 1 - turn if direction else turn
+        if not has_room(program, operation, direction, train, site_size):
+            return turn
+        if len(meeting.beliefs):
+            undo(meeting.second)
+            believe(program, operation, direction, train, meeting, bench)
+        if not apply(program, operation, direction, train, bench):
+            return -1
+    return until
