@@ -52,7 +52,17 @@ def fill(values: Array, value: float) -> None:
         values[i] = value
 
 
+@fill.in_numpy
+def _fill_at_once(values: Array, value: float) -> None:
+    values[:] = value
+
+
 @tight
 def copy(target: Array, source: Array) -> None:
     for i in range(len(target)):
         target[i] = source[i]
+
+
+@copy.in_numpy
+def _copy_at_once(target: Array, source: Array) -> None:
+    target[:] = source[: len(target)]

@@ -17,6 +17,7 @@ from factoralg.methods.exact.arithmetic import exact_z
 from factoralg.network.shape import Name, Shape
 from factoralg.problem import Problem
 from factoralg.queries.question import Options, Question, warned, with_options
+from factoralg.queries.repeated import repeated_marginal
 from factoralg.queries.sums import joint_of
 from factoralg.results import ExactNumber, Inference, Marginals, Number, labelled
 from factoralg.rewrites.protocol import Goal
@@ -126,6 +127,8 @@ def joint_at(question: Question, positions: list[int]) -> Joint:
     labels, names = lowered(question.model).labels, tuple(question.model.variables[i] for i in positions)
     if len(names) == 1 and (ready := question.ready_marginals()):
         return cast(Joint, Joint._of(names, ready[names[0]], False, labels))
+    if len(names) == 1 and (repeated := repeated_marginal(question, positions[0])) is not None:
+        return cast(Joint, Joint._of(names, repeated, False, labels))
     question = question.unseen().rewritten(Goal.DISTRIBUTION, positions)
     shape = Shape.of(question.problem.cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:

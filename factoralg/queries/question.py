@@ -16,6 +16,7 @@ from factoralg.algebra.model import Model, lowered, require_model
 from factoralg.algebra.rules.definitions import Rule
 from factoralg.errors import ConvergenceWarning, ImpossibleEvidence, UnknownOption, nearest, warn
 from factoralg.methods.exact.junction_tree import Exact
+from factoralg.methods.exact.standing import standing_marginals
 from factoralg.methods.protocol import Improves, Infers, Method, Populates, meets, reach_of, required
 from factoralg.problem import Problem
 from factoralg.results import Inference, Marginals, Samples, StageRun
@@ -132,7 +133,11 @@ class Question:
         return result if self.is_trial else warned(result)
 
     def ready_marginals(self) -> Marginals | None:
-        return None if self.junction_tree is None else self.junction_tree.ready_marginals(self.problem)
+        return standing_marginals(self.problem) if self.is_plain else None
+
+    @property
+    def is_plain(self) -> bool:
+        return self.junction_tree is not None and self.junction_tree.is_plain
 
     def attempt(self) -> Inference | None:
         """None where the problem has no possible state."""

@@ -23,9 +23,9 @@ from factoralg.runtime.progress import Watcher
 
 Answer = TypeVar("Answer")
 
-BARREN, CHAINS = Barren(), Chains()
+BARREN, SEPARATION, CHAINS = Barren(), Separation(), Chains()
 # In the order in which they are tried. Each says which goals it preserves.
-REWRITES: Sequence[Rewrite] = BARREN, Separation(), Resolution(), CHAINS, MinimumCut(), DominatedLabels(), Dominance()
+REWRITES: Sequence[Rewrite] = BARREN, SEPARATION, Resolution(), CHAINS, MinimumCut(), DominatedLabels(), Dominance()
 # On a tree these take less time than any rewrite would.
 _FROM_LEAVES = frozenset({Goal.MARGINALS, Goal.LOG_Z, Goal.BEST})
 

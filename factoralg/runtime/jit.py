@@ -43,15 +43,20 @@ class Kernel:
     eager = False  # compile for any job at all
 
     def __init__(self, function: Callable[..., Any], options: dict[str, Any]) -> None:
-        self.function = function
+        self.function = self._interpreted = function
         self._options, self.work, self._repaid, self._on_disk = options, 0.0, False, None
 
     def __call__(self, *arguments: Any) -> Any:
-        return self.function(*arguments)
+        return self._interpreted(*arguments)
+
+    def in_numpy(self, twin: Callable[..., Any]) -> Callable[..., Any]:
+        """Decorates a function that does the same on whole arrays. Interpreted kernels call it in this one's place."""
+        self._interpreted = twin
+        return twin
 
     def sized(self, work: float) -> Callable[..., Any]:
         """The form that suits a job of about `work` loop bodies. Both forms must give the same result."""
-        return self.compiled if self._repaid or self.repays(work) else self.function
+        return self.compiled if self._repaid or self.repays(work) else self._interpreted
 
     def repays(self, work: float, price: float = _COMPILED_WORK) -> bool:
         """Whether the work so far and this much more are worth loading the kernel or, at `price`, compiling it."""
@@ -60,7 +65,7 @@ class Kernel:
         if Kernel.eager or self.work > price:
             self._repaid = True
         elif self.work > patience and not self._repaid:
-            self._repaid = self._is_cached() or Compilation.seconds > _LONG_WAIT
+            self._repaid = self._is_cached() or Compilation.seconds > _LONG_WAIT * price / _COMPILED_WORK
         return self._repaid
 
     def _is_cached(self) -> bool:

@@ -1,5 +1,6 @@
 """Pictures at their real size on one thread, building the model included, beside PyMaxflow and plain NumPy."""
 
+import runpy
 import tracemalloc
 from functools import partial
 
@@ -9,6 +10,7 @@ from report import header, main, row, timed
 import factoralg as fa
 
 from pictures import energy_of, model_of, picture  # isort: skip
+from published import DATA  # isort: skip
 
 
 def _best(problem, **options):
@@ -83,5 +85,23 @@ def messages():
     row(*found[0], *np.divide(*found))
 
 
+def uncertainty():
+    """marginals to an accuracy, beside 500 sweeps of Gibbs sampling in plain NumPy. The truth is a run to 1e-6"""
+    baseline = runpy.run_path(DATA.parent / "baselines/pictures.py")
+    header("Picture", "`error=`", "Seconds", "Over Gibbs's", "With log Z", "Miss", "Stated", "Gibbs's miss")
+    for side, labels, error in ((512, 2, 1e-3), (256, 4, 1e-2)):
+        costs, _, weights = problem = baseline["problem"]((side, side), labels, np.random.default_rng(1))
+
+        def ours(ask, problem=problem, error=error):
+            return ask(model_of(*problem), error=error, threads=1)
+
+        truth = fa.marginals(model_of(*problem), error=1e-6).to_array()
+        theirs, sampled = timed(partial(baseline["gibbs"], costs, side, weights[0], 500, np.random.default_rng(0)))
+        (seconds, found), whole = timed(partial(ours, fa.marginals)), timed(partial(ours, fa.infer))[0]
+        misses = np.abs(found.to_array() - truth).max(), found.error, np.abs(sampled - truth).max()
+        cells = f"{side}×{side}, {labels} labels", f"{error:.0e}", seconds, seconds / theirs, whole / theirs
+        row(*cells, *(f"{miss:.0e}" for miss in misses))
+
+
 if __name__ == "__main__":
-    main(two_labels, many_labels, messages)
+    main(two_labels, many_labels, messages, uncertainty)

@@ -113,6 +113,38 @@ def batched_einsum(model, observed, states):
     return [(table * table.grad).detach().numpy() for table in findings]
 
 
+def one_target():
+    """the same fifth is observed in 40 calls with changing values; median ms, beside a kept LazyPropagation"""
+    import pyagrum
+
+    header("Network", "`joint`", "Times faster", "`probability`", "Times faster")
+    ratios = []
+    for name in SMALL + LARGE:
+        (model, peer, _), rng, times = network(name), np.random.default_rng(0), []
+        observed = fifth(model, rng)
+        target = str(rng.choice([v for v in model.variables if v not in observed]))
+        kept, event = pyagrum.LazyPropagation(peer), {target: model.states[target][0]}
+        kept.addTarget(target)
+
+        def theirs(evidence, kept=kept, target=target):
+            kept.updateEvidence(evidence)
+            kept.makeInference()
+            return kept.posterior(target).toarray()
+
+        for evidence in rows_of(model, observed, drawn(model, 40, rng)):
+            runs = [
+                timed(partial(fa.joint, model, [target], evidence=evidence, threads=1)),
+                timed(partial(fa.probability, model, event, evidence=evidence, threads=1)),
+                timed(partial(theirs, evidence)),
+            ]
+            assert np.allclose([*runs[0][1].weights, runs[1][1]], [*runs[2][1], runs[2][1][0]], rtol=0, atol=1e-9)
+            times.append([seconds for seconds, _ in runs])
+        joint, single, other = np.median(times, axis=0)
+        ratios.append([other / joint, other / single])
+        row(name, 1e3 * joint, ratios[-1][0], 1e3 * single, ratios[-1][1])
+    row("geometric mean", "", geometric_mean(np.array(ratios)[:, 0]), "", geometric_mean(np.array(ratios)[:, 1]))
+
+
 def batches():
     """infer_many on a list of mappings, with the same fifth of the variables observed in every row"""
     header("Network", "Rows", "Peer", "Seconds", "Times faster")
@@ -215,4 +247,4 @@ def stalls():
 
 
 if __name__ == "__main__":
-    main(networks, batches, decoding, messages, first_calls, stalls)
+    main(networks, one_target, batches, decoding, messages, first_calls, stalls)

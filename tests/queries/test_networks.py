@@ -13,6 +13,7 @@ from factoralg.engines.contraction import runner
 from factoralg.engines.contraction.batches import lanes
 from factoralg.methods.exact import standing
 from factoralg.queries import batches
+from factoralg.rewrites.road import Road
 
 
 def network(rng, count=7):
@@ -68,6 +69,23 @@ def test_a_small_model_is_planned_once_for_all_evidence(compiled, seed):
             assert truth.error_of(fa.marginals(model, evidence=evidence)) < 1e-12
             assert fa.joint(model, [count - 1], evidence=evidence).weights == pytest.approx(truth.joint([count - 1]))
     assert standing._planned.cache_info().misses == planned + 1
+
+
+@given(st.integers(0, 2**32))
+def test_one_target_is_planned_once_for_all_values_of_the_same_findings(seed):
+    rng = np.random.default_rng(seed)
+    model, (target, *observed), kinds = network(rng), rng.permutation(8)[:5].tolist(), rng.integers(5, size=4)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(standing, "_least_cost", lambda _: math.inf)
+        for time in range(5):
+            evidence = {v: finding(rng, model, v)[kind] for v, kind in zip(observed, kinds)}
+            if time == 2:
+                patch.setattr(Road, "main", lambda *_: pytest.fail("It was planned again."))
+            if (truth := Oracle(model.condition(evidence))).log_z == -math.inf:
+                with pytest.raises(fa.ImpossibleEvidence):
+                    fa.joint(model, [target], evidence=evidence)
+            else:
+                assert fa.joint(model, [target], evidence=evidence).weights == pytest.approx(truth.joint([target]))
 
 
 def test_only_a_table_that_sums_to_one_is_dropped():

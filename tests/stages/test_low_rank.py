@@ -1,5 +1,7 @@
 """Tensor-train frontiers, against exact inference and Kac and Ward's closed form."""
 
+from unittest import mock
+
 import numpy as np
 import pytest
 from hypothesis import assume, given, strategies as st
@@ -9,9 +11,10 @@ from oracle import Oracle, largest_error
 import factoralg as fa
 from factoralg import testing
 from factoralg.algebra.model import lowered
+from factoralg.engines.trains import passes
 from factoralg.engines.trains.matrices import leading_rows
 from factoralg.engines.trains.passes import LowRank
-from factoralg.engines.trains.walks import Walk
+from factoralg.engines.trains.walks import Beam, Walk
 from factoralg.planning.elimination import Graph
 from factoralg.planning.sweeps.choice import best_sweep
 from factoralg.planning.sweeps.plan import TrainPlan
@@ -87,13 +90,19 @@ def plan_for(core, rank, memory=2**30):
     return TrainPlan(sweep, rank, core.variables.tolist(), memory, 12)
 
 
+@pytest.fixture(scope="module", params=["interpreted", "compiled"])
+def form(request):
+    return lambda: mock.patch.object(passes, "repays_compiling", lambda _: request.param == "compiled")
+
+
 @given(testing.models(zeros=True), st.booleans(), st.sampled_from([0, 2**30]))
-def test_at_full_rank_a_pass_and_a_walk_are_exact(model, is_hasty, memory):
+def test_at_full_rank_a_pass_and_a_walk_are_exact(form, model, is_hasty, memory):
     truth = Oracle(model)
     assume(truth.log_z > -np.inf and (core := lowered(model).core).shape.arities.max() > 1)
     plan = plan_for(core, 27, memory)
     walk = Walk(plan, 5, np.random.default_rng(0))
-    ran = LowRank(core, plan.sweep, Limits(2**30), is_hasty=is_hasty).run(plan, walk)
+    with form():
+        ran = LowRank(core, plan.sweep, Limits(2**30), is_hasty=is_hasty).run(plan, walk)
     marginals = np.concatenate([truth.joint([v]) for v in model.variables])
     assert ran.log_z == pytest.approx(truth.log_z, abs=1e-9) and not ran.lost
     assert core.state_marginals(ran.beliefs) == pytest.approx(marginals, abs=1e-9)
@@ -116,6 +125,18 @@ def test_a_fit_comes_near_the_singular_values(height, width, most, tolerance):
     assert rows @ rows.T == pytest.approx(np.eye(rank), abs=1e-12)
     assert missed <= min(2 * np.linalg.norm(values[rank:]), np.sqrt(lost) * np.linalg.norm(values)) + 1e-14
     assert rank == min(most, size) or lost <= tolerance**2 < values[rank - 1] ** 2 * 100
+
+
+@pytest.mark.parametrize("edges", [lattice(7, 9), lattice(5, 5, periodic=True)], ids=["plane", "torus"])
+def test_both_forms_make_the_same_fits_draws_and_beams(edges, monkeypatch):
+    core, found = lowered(potts(edges, 3, 0.9, 0.5)).core, []
+    plan, limits = plan_for(core, 5, 0), Limits(2**30)
+    for is_compiled in (False, True):
+        monkeypatch.setattr(passes, "repays_compiling", lambda _, answer=is_compiled: answer)
+        engine, walk = LowRank(core, plan.sweep, limits), Walk(plan, 9, np.random.default_rng(0))
+        ran, beam = engine.run(plan, walk), Beam(plan, 4, np.random.default_rng(0)).along(engine.forwards(plan), limits)
+        found.append([ran.log_z, ran.lost, *ran.beliefs, *walk.logs, *walk.states.ravel(), *beam.states.ravel()])
+    assert ran.lost > 1e-9 and found[0] == pytest.approx(found[1], abs=1e-9)
 
 
 def test_a_plane_lattice_is_swept_to_and_fro():

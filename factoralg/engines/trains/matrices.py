@@ -8,6 +8,7 @@ from factoralg.engines.elementary import fill
 from factoralg.planning.sweeps.plan import NEGLIGIBLE
 from factoralg.runtime.fortran import routine
 from factoralg.runtime.jit import Array, fused
+from factoralg.runtime.threads import load
 
 # Which operand of a product is stored as its transpose.
 NEITHER, FIRST, SECOND = range(3)
@@ -59,6 +60,20 @@ def add_rows(target: Array, pitch: int, source: Array, source_pitch: int, rows: 
         to, since = np.uint64(row * pitch), np.uint64(row * source_pitch)
         for i in range(np.uint64(width)):
             target[to + i] += scale * source[since + i]
+
+
+@fused
+def dot_rows(first: Array, pitch: int, second: Array, second_pitch: int, rows: int, width: int, spare: Array) -> float:
+    """The sum of the products of two such blocks."""
+    fill(spare[:width], 0.0)
+    for row in range(rows):
+        near, far = np.uint64(row * pitch), np.uint64(row * second_pitch)
+        for i in range(np.uint64(width)):
+            spare[i] += first[near + i] * second[far + i]
+    total = 0.0
+    for i in range(np.uint64(width)):
+        total += spare[i]
+    return total
 
 
 @fused
@@ -174,3 +189,53 @@ def _pivoted_rows(
                 row[j] += of_upper * upper[j] + of_lower * lower[j]
         row[pivot] = 1.0
         rank += 1
+
+
+@multiply.in_numpy
+def _multiply_at_once(
+    out: Array, first: Array, second: Array, rows: int, inner: int, columns: int, flipped: int
+) -> None:
+    left = first[: rows * inner].reshape((rows, inner), order="F" if flipped == FIRST else "C")
+    right = second[: inner * columns].reshape((inner, columns), order="F" if flipped == SECOND else "C")
+    np.dot(left, right, out[: rows * columns].reshape(rows, columns))
+
+
+def _rows_of(values: Array, pitch: int, rows: int, width: int) -> Array:
+    return np.ndarray((rows, width), float, values, 0, (8 * pitch, 8))
+
+
+@add_rows.in_numpy
+def _add_at_once(
+    target: Array, pitch: int, source: Array, source_pitch: int, rows: int, width: int, scale: float
+) -> None:
+    _rows_of(target, pitch, rows, width)[:] += scale * _rows_of(source, source_pitch, rows, width)
+
+
+@dot_rows.in_numpy
+def _dot_at_once(first: Array, pitch: int, second: Array, second_pitch: int, rows: int, width: int, _: Array) -> float:
+    return float(np.vdot(_rows_of(first, pitch, rows, width), _rows_of(second, second_pitch, rows, width)))
+
+
+@transpose.in_numpy
+def _transpose_at_once(out: Array, matrix: Array, rows: int, columns: int) -> None:
+    out[: rows * columns] = matrix[: rows * columns].reshape(rows, columns).T.ravel()
+
+
+@normalise.in_numpy
+def _normalise_at_once(values: Array) -> float:
+    values /= (norm := math.sqrt(values @ values + 1e-300))
+    return norm
+
+
+@leading_rows.in_numpy
+def _lead_at_once(basis: Array, matrix: Array, height: int, width: int, most: int, tolerance: float, _: Array) -> tuple:
+    lapack = load("scipy.linalg.lapack")
+    packed, pivots = lapack.dgeqp3(matrix[: height * width].reshape(height, width))[:2]
+    upper = np.triu(packed[:width])
+    squares = np.append(np.square(upper).sum(axis=1)[::-1].cumsum()[::-1], 0)
+    rank = max(int(np.sum(squares[:most] > tolerance**2 * squares[0])), 1)
+    rows = basis[: rank * width].reshape(rank, width)
+    rows[:, pivots - 1] = upper[:rank]
+    rows[:] = lapack.dorgqr(*lapack.dgeqrf(rows.T)[:2])[0].T
+    lost = squares[rank] / squares[0]
+    return rank, lost if lost > NEGLIGIBLE**2 else 0.0

@@ -11,7 +11,7 @@ import numpy as np
 
 from factoralg.engines.elementary import fill
 from factoralg.engines.trains.gates import LEFT, MADE, MET, PLACE, RIGHT, Gate, Program, list_gate
-from factoralg.engines.trains.matrices import FIRST, NEITHER, SECOND, add_rows, multiply, normalise
+from factoralg.engines.trains.matrices import FIRST, NEITHER, SECOND, add_rows, dot_rows, multiply, normalise
 from factoralg.engines.trains.train import (
     LEFT_BOND,
     LENGTH,
@@ -131,14 +131,8 @@ def _weigh(
     hidden = (end - start) // (gates[slot, FROM_LEFT] * gates[slot, CARRIED] * gates[slot, FROM_RIGHT])
     fill(beliefs[start:end], 0.0)
     for i in range(gate.size):
-        fill(sums[:width], 0.0)
-        for row in range(rows):
-            before = np.uint64(((row * gate.left + entries[i, LEFT]) * gate.met + entries[i, MET]) * width)
-            after = np.uint64(((row * gate.made + entries[i, MADE]) * gate.right + entries[i, RIGHT]) * width)
-            for j in range(np.uint64(width)):
-                sums[j] += near[before + j] * far[after + j]
-        slope = 0.0
-        for j in range(width):
-            slope += sums[j]
+        before = near[(entries[i, LEFT] * gate.met + entries[i, MET]) * width :]
+        after = far[(entries[i, MADE] * gate.right + entries[i, RIGHT]) * width :]
+        slope = dot_rows(before, gate.left * gate.met * width, after, gate.made * gate.right * width, rows, width, sums)
         for at in range(start + entries[i, PLACE], start + entries[i, PLACE] + hidden):
             beliefs[at] += slope * program.tables[at]

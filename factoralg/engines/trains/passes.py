@@ -11,7 +11,7 @@ import numpy as np
 
 from factoralg.engines.messages.dual import agreed_moves, shifted
 from factoralg.engines.trains.gates import Program
-from factoralg.engines.trains.trail import Trail, WeightLost
+from factoralg.engines.trains.trail import Trail, WeightLost, repays_compiling
 from factoralg.engines.trains.walks import Walk
 from factoralg.network.core import Core
 from factoralg.network.embedding import embedded
@@ -96,15 +96,15 @@ class LowRank:
 
     def forwards(self, plan: TrainPlan) -> Trail | None:
         """For walks. None if it lost all the weight."""
-        trail = Trail(self._program, plan, FORWARDS, plan.kept_legs)
-        with suppress(WeightLost), one_blas_thread():
+        trail = Trail(self._program, plan, FORWARDS, plan.kept_legs, repays_compiling(self._sweep))
+        with suppress(WeightLost), one_blas_thread(), np.errstate(all="ignore"):
             trail.advance(self._sweep.count, self._limits)
             return trail if np.isfinite(trail.log_z) else None
         return None
 
     def run(self, plan: TrainPlan, walk: Walk | None = None) -> TrainPass | None:
         """None if it lost all the weight. Otherwise a `walk` is taken too."""
-        with suppress(WeightLost), one_blas_thread():
+        with suppress(WeightLost), one_blas_thread(), np.errstate(all="ignore"):
             forth, back, found = self._both_ways(plan, is_walked=walk is not None)
             if (ran := self._read(forth, back, found)) is not None and walk is not None:
                 walk.along(forth, self._limits)
@@ -114,11 +114,13 @@ class LowRank:
     def _both_ways(self, plan: TrainPlan, *, is_walked: bool) -> tuple[Trail, Trail, Array]:
         """Each direction goes to the middle and then through the other's half, so two threads can share the work."""
         count, found = self._sweep.count, np.empty(len(self._program.tables))
+        is_compiled = repays_compiling(self._sweep)
         forth, back = (
-            Trail(self._program, plan, direction, plan.kept_legs // 2) for direction in (FORWARDS, BACKWARDS)
+            Trail(self._program, plan, direction, plan.kept_legs // 2, is_compiled)
+            for direction in (FORWARDS, BACKWARDS)
         )
         halves = [(forth, count // 2), (back, count - count // 2)]
-        shared = self._limits.on(min(self._limits.threads, plan.threads))
+        shared = self._limits.on(min(self._limits.threads, plan.threads) if is_compiled else 1)
         shared.map(lambda half, limits: half[0].advance(half[1], limits), halves)
         meetings = [(back, forth, forth.legs.copy() if is_walked else forth.legs), (forth, back, back.legs)]
         back.allowance, forth.allowance = None, forth.allowance if is_walked else None

@@ -14,11 +14,16 @@ from factoralg.engines.trains.gates import Program
 from factoralg.engines.trains.overlaps import Meeting, believe
 from factoralg.engines.trains.train import LOG_SCALE, LOST, Bench, Train, apply, has_room, undo
 from factoralg.planning.sweeps.plan import TrainPlan
-from factoralg.runtime.jit import Array, fused
+from factoralg.planning.sweeps.sweep import Sweep
+from factoralg.runtime.jit import INTERPRETED_WORK, Array, fused
 from factoralg.runtime.limits import Limits
 
 # Seconds after which a kernel returns, so that a deadline or Ctrl-C can end the work.
 _UNINTERRUPTED = 0.02
+_FEW_TURNS = 20  # which take that long when they are interpreted
+# The interpreted work of a pass, for each site that it touches and each entry of its tables. The kernels take several
+# times the price to compile, but a process that has come so far is likely to go on.
+_SLOT_WORK, _ENTRY_WORK, _PRICE = 300, 30, 28 * INTERPRETED_WORK
 
 
 class WeightLost(ArithmeticError):
@@ -33,14 +38,24 @@ class _Leg(NamedTuple):
     is_whole: bool
 
 
+def repays_compiling(sweep: Sweep) -> bool:
+    """For one more pass."""
+    return _take_turns.repays(_SLOT_WORK * sweep.work + _ENTRY_WORK * sweep.tables.offsets[-1], _PRICE)
+
+
 class Trail:
     """It keeps `allowance` legs whole, and a checkpoint for each of the others. If that is None, it keeps nothing."""
 
-    def __init__(self, program: Program, plan: TrainPlan, direction: int, allowance: int | None) -> None:
+    def __init__(
+        self, program: Program, plan: TrainPlan, direction: int, allowance: int | None, is_compiled: bool
+    ) -> None:
         self.program = program
         self.plan = plan
         self.allowance = allowance
-        self.turns_at_once = max(1, int(_UNINTERRUPTED / plan.seconds * plan.sweep.count))
+        self.is_compiled = is_compiled
+        self.turns_at_once = (
+            max(1, int(_UNINTERRUPTED / plan.seconds * plan.sweep.count)) if is_compiled else _FEW_TURNS
+        )
         self._direction = direction
         self._checkpoint = Train.empty(plan)  # from the end of the last leg
         self._train: Train | None = None  # in the leg that has been begun
@@ -111,12 +126,11 @@ class Trail:
     def _fill(self, train: Train, turns: range, bench: Bench, meeting: Meeting, limits: Limits) -> int:
         """Takes as many of the turns as the train has room for, and returns the first of the others."""
         plan, done, goal = self.plan, turns.start, turns.start
+        take = _take_turns.compiled if self.is_compiled else _take_turns
         while done == goal < turns.stop:
             limits.report(f"Low rank {plan.rank}", done / plan.sweep.count)
             goal = min(done + self.turns_at_once, turns.stop)
-            done = _take_turns.compiled(
-                self.program, self._direction, done, goal, train, plan.site_size, bench, meeting
-            )
+            done = take(self.program, self._direction, done, goal, train, plan.site_size, bench, meeting)
         if done < 0:
             raise WeightLost
         return done

@@ -17,7 +17,6 @@ from factoralg.engines.contraction.on_torch import arena_bytes
 from factoralg.engines.contraction.runner import EXECUTORS, Runner
 from factoralg.engines.contraction.semirings import LINEAR, MAX
 from factoralg.errors import InvalidInput, require_choice, require_range
-from factoralg.methods.exact.standing import standing_marginals
 from factoralg.network.pairwise import Pairwise
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.shape import Name, Shape
@@ -172,9 +171,10 @@ class Exact:
         log_z, beliefs = runner.beliefs(problem.core.logs)
         return Inference.of(problem, problem.core, beliefs, log_z, EXACT, self, plan=runner.plan)
 
-    def ready_marginals(self, problem: Problem) -> Marginals | None:
-        plain = self.order is self.executor is self.client is None and self.max_seconds == MAX_SECONDS
-        return standing_marginals(problem) if plain else None
+    @property
+    def is_plain(self) -> bool:
+        """Whether it leaves every choice to us, so that a plan that was kept may answer for it."""
+        return self.order is self.executor is self.client is None and self.max_seconds == MAX_SECONDS
 
     def log_partition(self, problem: Problem, limits: Limits) -> float:
         if (run := self._from_leaves(problem, limits)) is not None:

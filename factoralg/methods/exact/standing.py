@@ -49,10 +49,16 @@ def _planned(network: Network) -> tuple[Core, Runner] | None:
     if network.is_extreme:  # only the evidence can tell which part of such a table must keep its digits
         return None
     core = reduce(network)
+    runner = quick_runner(core, _QUICK)
+    return None if runner is None else (core, runner)
+
+
+def quick_runner(core: Core, most: float) -> Runner | None:
+    """One that is small enough to keep, if a run takes at `most` so many nanoseconds."""
     strategy = greedy(core.shape, Graph.of(core.shape))
-    if strategy.cost > _QUICK:
+    if strategy.cost > most:
         return None
     plan = ContractionPlan(strategy, strategy.tree, math.inf, ())
-    if SECOND * plan.seconds + ENTRY_COST * len(core.logs) > _QUICK or plan.peak_bytes > FREE_BYTES:
+    if SECOND * plan.seconds + ENTRY_COST * len(core.logs) > most or plan.peak_bytes > FREE_BYTES:
         return None
-    return core, Runner(plan, Limits(FREE_BYTES, 1))
+    return Runner(plan, Limits(FREE_BYTES, 1))
