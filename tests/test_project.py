@@ -225,6 +225,16 @@ def test_fresh_and_cached_kernels_give_the_same_bits(tmp_path):
     assert fresh == cached and any(tmp_path.iterdir())
 
 
+def test_every_kernel_is_cached_under_the_same_name_by_every_process():
+    program = """if True:
+        import gc, factoralg.cli.commands, factoralg.learning.fitting
+        from factoralg.runtime.jit import Kernel
+        print(*sorted(one.fingerprint for one in gc.get_objects() if isinstance(one, Kernel)))
+    """
+    first, second = (python("-c", program).split() for _ in range(2))
+    assert first == second and len(first) > 150
+
+
 def test_all_that_was_released_is_still_there():
     rows = [line.split("\t") for line in (ROOT / "tests/surface.txt").read_text().splitlines()]
     released = {f"{name} {item}".strip() for name, *items in rows for item in items or [""]}

@@ -125,10 +125,10 @@ def joint(model: Model, variables: Iterable[Name], **options: Unpack[Options]) -
 
 def joint_at(question: Question, positions: list[int]) -> Joint:
     labels, names = lowered(question.model).labels, tuple(question.model.variables[i] for i in positions)
-    if len(names) == 1 and (ready := question.ready_marginals()):
-        return cast(Joint, Joint._of(names, ready[names[0]], False, labels))
-    if len(names) == 1 and (repeated := repeated_marginal(question, positions[0])) is not None:
-        return cast(Joint, Joint._of(names, repeated, False, labels))
+    if len(names) == 1:
+        ready = question.ready_marginals()
+        if (own := ready[names[0]] if ready else repeated_marginal(question, positions[0])) is not None:
+            return cast(Joint, Joint._of(names, own, False, labels))
     question = question.unseen().rewritten(Goal.DISTRIBUTION, positions)
     shape = Shape.of(question.problem.cards, [positions])
     if 64 * 2.0 ** min(shape.bits[0], 100) > question.limits.memory:

@@ -94,7 +94,7 @@ class _RawLibrary(JITCodeLibrary):
     """Code that is only ever linked into another library, which optimises it and turns it into instructions."""
 
     def _optimize_functions(self, module: Any) -> None:
-        module.data_layout = self._codegen._data_layout
+        pass
 
     def _optimize_final_module(self) -> None:
         pass

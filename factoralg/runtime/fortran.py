@@ -12,6 +12,7 @@ from factoralg.runtime.threads import load
 
 def routine(library: str, name: str) -> Kernel:
     """It takes one tuple. An array stands for its first entry, and a letter is given as its code."""
+    address = partial(_address, library, name)
 
     def call(arguments: tuple) -> None:
         pointers = [
@@ -20,7 +21,7 @@ def routine(library: str, name: str) -> Kernel:
             else ctypes.byref(ctypes.c_double(one) if isinstance(one, float) else ctypes.c_int(one))
             for one in arguments
         ]
-        ctypes.CFUNCTYPE(None)(_address(library, name))(*pointers)
+        ctypes.CFUNCTYPE(None)(address())(*pointers)
 
     return Kernel(call, {"intrinsic": partial(_intrinsic, library, name), "name": name})
 

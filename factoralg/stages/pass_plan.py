@@ -16,7 +16,7 @@ from factoralg.planning.sweeps.plan import TrainPlan
 from factoralg.planning.truncated import MAX_PASSES, TruncatedPlan
 from factoralg.planning.visits import Visits
 from factoralg.problem import Problem
-from factoralg.runtime.limits import Limits
+from factoralg.runtime.limits import FREE_BYTES, Limits
 from factoralg.runtime.threads import cached
 from factoralg.stages.recentring import Recentring
 
@@ -47,7 +47,8 @@ class PassPlan:
         if not forced and (self.projection or not self.is_whole):
             return None
         share = _TRAIN_MEMORY if plan.strategy.width > plan.tau + NEAR_WIDTH else 1
-        limits = self.limits if forced else self.limits.holding(share * plan.peak_bytes)
+        memory = min(max(share * plan.peak_bytes, 2 * FREE_BYTES), plan.memory)
+        limits = self.limits if forced else self.limits.holding(memory)
         return Ladder.of(self.core.shape, plan.strategy.elimination.graph, plan.tau, plan.names, limits, forced=forced)
 
     @cached

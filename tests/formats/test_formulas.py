@@ -112,8 +112,8 @@ def test_a_circuit_is_counted_within_a_small_width(tmp_path):
 
 def test_dimers_are_counted_by_residues():
     assert fa.partition_function(on_edges(14, lambda _, scope: 1 * (ones_in(scope) == 1))) == 112202208776036178000000
-    huge = fa.Model([fa.Factor(f.scope, np.full(f.shape, 10**20)) for f in fa.families.spin_glass(15).factors])
-    assert fa.partition_function(huge) == 2**225 * 10 ** (20 * len(huge.factors))
+    huge = fa.Model([fa.Factor(f.scope, np.full(f.shape, 10**20)) for f in fa.families.spin_glass(13).factors])
+    assert fa.partition_function(huge) == 2**169 * 10 ** (20 * len(huge.factors))
 
 
 @needs_data

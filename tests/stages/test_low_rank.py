@@ -66,7 +66,7 @@ def test_any_model_gets_distributions(model):
 
 
 def test_checkpoints_change_only_the_memory():
-    model, method = fa.families.spin_glass(20), fa.Truncated(9, projection="low-rank")
+    model, method = fa.families.spin_glass(30), fa.Truncated(10, projection="low-rank")
     whole = fa.infer(model, method=method)
     small = fa.infer(model, method=method, memory=whole.plan.peak_bytes // 2)
     assert small.plan.peak_bytes <= whole.plan.peak_bytes // 2 and largest_error(small, whole) < 1e-8

@@ -71,8 +71,10 @@ def _einsum(x: Array, y: Array, summed: tuple[int, ...]) -> Array:
     kept = sorted({*x_axes, *y_axes}.difference(summed))
     operands = [t.reshape([t.shape[i] for i in axes]) for t, axes in ((x, x_axes), (y, y_axes))]
     equation = equation_of([x_axes, y_axes], [kept])
-    if exact or not set(x_axes) & set(y_axes) & set(kept):
-        product = load("opt_einsum").contract(equation, *operands, backend="object" if exact else "auto")
+    if exact:
+        product = np.einsum(equation, *operands)
+    elif not set(x_axes) & set(y_axes) & set(kept):
+        product = load("opt_einsum").contract(equation, *operands)
     else:  # NumPy batches matrix products over a shared axis; opt_einsum does not
         product = np.einsum(equation, *operands, optimize=True)
     return np.reshape(product, [1 if axis in summed else count for axis, count in enumerate(shape)])

@@ -21,8 +21,8 @@ from factoralg.runtime.threads import cached
 NEGLIGIBLE = 1e-14
 # Working tensors that one direction holds beside one for each slot.
 SPARE_CELLS = 5
-# The plan's arrays for each slot, a pass's for each entry of the tables, and a row of a train's journal.
-_SLOT_BYTES, _ENTRY_BYTES, _ROW_BYTES = 150, 60, 40
+# A run's index arrays for each slot, its numbers for each entry of the tables, and a row of a train's journal.
+_SLOT_BYTES, _ENTRY_BYTES, _ROW_BYTES = 1200, 70, 40
 # A leg's journal has a further row for so many values, as sites below the full rank need more rows in the same room.
 _VALUES_A_ROW = 32
 # A leg has room for at least so many values, so that a small train is seldom copied.
@@ -67,13 +67,13 @@ class TrainPlan(Plan):
         checkpoint = (8 * self.site_size + _ROW_BYTES) * length
         cells = 8 * self.cell_size * (sweep.most_slots + SPARE_CELLS) + 16 * length * rank**2
         cells += 48 * sweep.most_entries
-        fixed = _SLOT_BYTES * len(sweep.slots) + _ENTRY_BYTES * self._entries - FREE_BYTES
+        fixed = max(0, _SLOT_BYTES * len(sweep.slots) + _ENTRY_BYTES * self._entries - FREE_BYTES)
         thread = cells + 2 * leg  # it fills one leg while it undoes one of the other direction's
         least = fixed + thread + checkpoint * self._legs
         self.threads = 2 if least + thread <= memory else 1
         least += thread * (self.threads - 1)
         self.kept_legs = int(np.clip((memory - least) // leg, 0, self._legs))
-        self.peak_bytes = int(max(least + leg * self.kept_legs, 8 * self.cell_size))
+        self.peak_bytes = int(least + leg * self.kept_legs)
 
     def tolerating(self, tolerance: float) -> TrainPlan:
         plan = copy.copy(self)
