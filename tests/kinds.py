@@ -208,10 +208,10 @@ def regression(rng):
     )
 
 
-def rival_regions(rng, shape, states):
+def rival_regions(rng, shape, states, side=None):
     """A strongly coupled grid with a region that prefers another state than the rest. In half the draws, the two best
     ways to fill it are of like weight."""
-    side = 15 if states == 2 else 10
+    side = side or (15 if states == 2 else 10)
     rows, columns = np.divmod(np.arange(side**2), side)
     depth = np.minimum(np.minimum(rows, columns), side - 1 - np.maximum(rows, columns))
     inside = {

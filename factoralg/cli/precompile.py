@@ -21,6 +21,7 @@ def _jobs() -> Iterator[Callable[[], Any]]:
     network = fa.Model([fa.Factor([0], [0.5, 0.5]), fa.Factor([0, 1], [[0.5, 0.5], [0.25, 0.75]])])
     yield partial(fa.infer, fa.families.spin_glass(18))
     yield partial(fa.infer, fa.families.spin_glass(10), tau=8)
+    yield partial(fa.marginals, fa.families.potts(34, states=4, field=(-2, 2)), error=1e-2)
     yield partial(fa.joint, network, [0], evidence={1: 0})
     leaves = [fa.Factor([*rng.permutation(60)[:3], v], rng.dirichlet([1, 1], (2, 2, 2))) for v in range(60, 260)]
     wide = fa.Model([*(fa.Factor([v], [0.3, 0.7]) for v in range(60)), *leaves])

@@ -6,7 +6,6 @@ import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
-from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
 import numpy as np
@@ -185,8 +184,9 @@ class MarginalsJob(Job[Inference]):
     def _fit_trains(self, tau: int, limits: Limits) -> float:
         ledger, graph = self._ledger, self.problem.rough.elimination.graph
         if ladder := Ladder.of(ledger.core.shape, graph, tau, core_names(self.problem), limits):
-            stages: list[Stage] = [Witnessing(ledger), *self._climb.quickly_through(ladder.whole())]
-            self._in_order(takewhile(lambda stage: stage.next_step().seconds < limits.remaining, stages), limits)
+            self._in_order([Witnessing(ledger)], limits)
+            stages = self._climb.quickly_through(ladder)
+            self._in_order((stage for stage in stages if stage.next_step().seconds < limits.remaining), limits)
         return 1.0 if self._climb.record is None else self._error_beside(ledger.errors([self._climb.record]))
 
     def widen(self, method: Truncated, limits: Limits) -> float:

@@ -23,7 +23,7 @@ class WithinWidth:
     def __init__(self, ledger: Ledger, passes: PassPlan, goal: float | None = None, climb: Climb | None = None) -> None:
         self._climb = climb or Climb(ledger, goal)
         climb, ladder = self._climb, passes.ladder
-        self.trains = climb.quickly_through(ladder.whole()) if goal and ladder else climb.through(passes.trains)
+        self.trains = climb.quickly_through(ladder) if goal and ladder else climb.through(passes.trains)
         plan = passes.sparse
         self.sparse = None if plan is None else SparseWalks(ledger, passes, plan, self._climb, goal or GOOD_ENOUGH)
         self.walks = [] if self.sparse is None else self.sparse.stages

@@ -5,12 +5,14 @@ from unittest import mock
 import numpy as np
 import pytest
 from hypothesis import assume, given, strategies as st
+from kinds import rival_regions
 from lattices import hard_core, ising, kac_ward, lattice, potts, shuffled
 from oracle import Oracle, largest_error
 
 import factoralg as fa
 from factoralg import testing
 from factoralg.algebra.model import lowered
+from factoralg.engines.population.witnesses import Witnesses
 from factoralg.engines.trains import passes
 from factoralg.engines.trains.matrices import leading_rows
 from factoralg.engines.trains.passes import LowRank
@@ -158,3 +160,17 @@ def test_a_picture_needs_only_its_lowest_rank(side, states, error):
     assert [stage.name.rstrip("0123456789 ") for stage in result.stages] == ["witnesses", "low rank"]
     assert largest_error(result, sharper) < result.error < min(error, 100 * largest_error(result, sharper))
     assert abs(result.log_z - sharper.log_z) < result.log_z_error < error
+
+
+@pytest.mark.parametrize(("shape", "seed"), [("band", 5), ("rim", 1)])
+def test_a_low_rank_that_loses_a_mode_gives_way_to_the_widths_own(shape, seed):
+    model = rival_regions(np.random.default_rng(seed), shape, 2, 66)
+    result, best = fa.infer(model, error=1e-3), fa.most_probable(model)
+    assert best.optimal and result.log_z > best.log_weight - result.log_z_error and result.error < 1e-6
+    assert [stage.name for stage in result.stages] == ["witnesses", "low rank 9", "low rank 27"]
+
+
+def test_witnesses_turn_over_a_region_that_no_chain_would():
+    model = rival_regions(np.random.default_rng(3), "band", 2, 48)
+    floor = Witnesses(lowered(model).core, Limits(2**30)).estimate().floor
+    assert floor == pytest.approx(fa.most_probable(model).log_weight, abs=1)

@@ -39,10 +39,10 @@ class Dual:
             self.graph.order = self.graph.order[::-1].copy()
         return change
 
-    def even_out(self, *, tropical: bool) -> None:
+    def even_out(self, *, tropical: bool, sweeps: int = _EVEN_SWEEPS) -> None:
         """Sweeps that share evenly, so that no direction is favoured and every factor shows what it prefers."""
         self.graph.links.shares[:] = self.graph.powers[self.graph.links.inners]
-        for _ in range(_EVEN_SWEEPS):
+        for _ in range(sweeps):
             self.graph.sweep(tropical=tropical)
             self.graph.order = self.graph.order[::-1].copy()
 
@@ -63,6 +63,13 @@ def agreed_moves(core: Core, order: Array, iterations: int, tolerance: float, li
         if dual.iterate(tropical=False) < tolerance:
             break
     dual.even_out(tropical=False)
+    return dual.graph.links.replies
+
+
+def neighbourly_moves(core: Core, order: Array, limits: Limits) -> Array:
+    """Those of one even sweep each way, after which a table knows what its near neighbours prefer."""
+    dual = Dual(core, order, limits)
+    dual.even_out(tropical=False, sweeps=2)
     return dual.graph.links.replies
 
 

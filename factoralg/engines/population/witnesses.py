@@ -3,17 +3,21 @@
 from __future__ import annotations
 
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
 
+from factoralg.engines.cuts.expansion import expanded
 from factoralg.engines.local.search import repaired
 from factoralg.engines.population.annealing import single_moves
 from factoralg.engines.population.jumps import distinct, peaks_of
 from factoralg.engines.population.lanes import VECTOR, flattened
 from factoralg.engines.truncation.weighing import log_weights
+from factoralg.errors import TooExpensive
 from factoralg.network.core import Core
 from factoralg.network.estimate import COVER, Claim, Estimate, floor_under
+from factoralg.network.pairwise import MANY_EDGES, Pairwise
 from factoralg.network.rounding import rounding_margin
 from factoralg.network.runs import log_sum, ranges, reduce_runs, run_argmax, spread, to_logs
 from factoralg.network.symmetry import relabellings
@@ -55,6 +59,20 @@ class Loss:
         return max(log_z.gap(self.log_z) - self.log_z.error, 0.0)
 
 
+def _by_cuts(core: Core, state: Array, limits: Limits) -> list[Array]:
+    """Among many pairs that attract, no chain turns a whole region over. Expansion moves do, from this state."""
+    pairs = Pairwise.of(core)
+    if pairs is None or len(pairs.edges) < MANY_EDGES or core.has_zeros.any():
+        return []
+    agreeing = pairs.tables.diagonal(axis1=1, axis2=2)
+    if (pairs.tables + pairs.tables.transpose(0, 2, 1) > agreeing[:, None] + agreeing[:, :, None]).any():
+        return []
+    with suppress(TooExpensive):
+        for label in range(min(pairs.states, _UNIFORM)):
+            state = expanded(pairs, state, label, np.ones(len(state), bool), limits)
+    return [state]
+
+
 class Witnesses:
     """`states[variable, witness]` are likely states under distinct `peaks`, heaviest first. All are possible."""
 
@@ -68,6 +86,7 @@ class Witnesses:
             mover.sweep(states, min(t, 1.0), rng)
         starts = [np.minimum(state, cards - 1) for state in range(min(cards.max(initial=0), _UNIFORM))]
         starts.append(run_argmax(core.logs[: core.unary_count], core.shape.state_starts))
+        starts += _by_cuts(core, starts[-1], limits)
         states[0, : len(cards), : len(starts)] = mover.coded(np.transpose(starts))
         for t in np.minimum(2.0 ** np.arange(_RESTING), mover.path.end).tolist():
             limits.report("Seeking witnesses")

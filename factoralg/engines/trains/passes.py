@@ -9,7 +9,7 @@ from itertools import chain
 
 import numpy as np
 
-from factoralg.engines.messages.dual import agreed_moves, shifted
+from factoralg.engines.messages.dual import agreed_moves, neighbourly_moves, shifted
 from factoralg.engines.trains.gates import Program
 from factoralg.engines.trains.trail import Trail, WeightLost, repays_compiling
 from factoralg.engines.trains.walks import Walk
@@ -46,7 +46,7 @@ class TrainPass:
 
 
 class LowRank:
-    """Passes over one core. If it `is_hasty`, its tables are at first used as they stand."""
+    """Passes over one core. If it `is_hasty`, weight is at first moved only between neighbouring tables."""
 
     def __init__(self, core: Core, sweep: Sweep, limits: Limits, *, is_hasty: bool = False) -> None:
         self._sweep = sweep
@@ -54,8 +54,11 @@ class LowRank:
         # A variable's own table is shared between the operation that brings it in and the one that sums it out.
         firsts, self._lasts = sweep.visits
         self._homes = np.append(firsts, sweep.homes)
-        self._moves: Array | None = None
-        (self.use if is_hasty else self.centre_on)(core)
+        if is_hasty:
+            self._moves = neighbourly_moves(core, sweep.order, limits)
+            self.use(core)
+        else:
+            self.centre_on(core)
 
     def centre_on(self, core: Core) -> None:
         """Other numbers of the same shape."""
@@ -71,7 +74,7 @@ class LowRank:
         """
         self.core = core
         sweep, offsets = self._sweep, self._sweep.tables.offsets
-        logs = core.logs.copy() if self._moves is None else shifted(core, self._moves)
+        logs = shifted(core, self._moves)
         logs[: core.unary_count] /= 2
         tables = np.zeros(offsets[-1])
         for places, entries in chain(self._embeddings(self._homes), self._embeddings(self._lasts)):
