@@ -67,8 +67,11 @@ def _of_one_variable(question: Question, event: Event) -> Number | None:
     [(position, weights)] = _findings_of(question.model, event).items()
     marginal = joint_at(question, [position])
     value = float(marginal.weights @ to_floats(weights))
-    if value == 0 and log_z_of(question.about(_within(question.model, event))) == -math.inf:
-        return ExactNumber(0.0)
+    if value == 0:
+        try:
+            joint_at(question.about(_within(question.model, event)), [position])
+        except ImpossibleEvidence:  # so it was no underflow
+            return ExactNumber(0.0)
     return ExactNumber(value) if not marginal.error and value > _LEAST_MARGINAL else None
 
 

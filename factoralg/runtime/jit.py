@@ -81,7 +81,7 @@ class Kernel:
         elif not self._repaid and not Rehearsal.is_running():
             is_cheap = work > INTERPRETED_WORK or ("numba" in sys.modules and self.work > _LOADING_WORK)
             self._repaid = is_cheap and self._is_cached()
-            if not self._repaid and self.work > _HABIT:
+            if not self._repaid and self.work - work > _HABIT:
                 Rehearsal.begin(rehearsal, partial(setattr, self, "_repaid", True))
         return self._repaid
 

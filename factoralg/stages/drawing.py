@@ -61,7 +61,7 @@ class _FromTrain:
 
     def draw(self, count: int, rng: np.random.Generator, given: Array) -> tuple[Array, Array]:
         plan = self.trail.plan
-        room = (self.limits.memory - plan.peak_bytes) // Walk.bytes_each(plan)
+        room = (self.limits.memory - plan.peak_bytes) // plan.walker_bytes
         step, total, walks = int(np.clip(room, 64, _MOST_WALKERS)), count + given.shape[1], []
         for low in range(0, total, step):
             drawing = int(np.clip(count - low, 0, step))

@@ -208,7 +208,7 @@ def beamed(core: Core, widest: TrainPlan, size: BeamSize, limits: Limits) -> Arr
     engine = LowRank(replace(core, logs=scaled(core.logs, size.coldness / scale)), plan.sweep, limits)
     if (trail := engine.forwards(plan)) is None:
         return None
-    width = min(size.width, max(limits.memory // 4 // Beam.bytes_each(plan), 1))
+    width = min(size.width, max(limits.memory // 4 // plan.walker_bytes, 1))
     states = Beam(plan, width, np.random.default_rng(0)).along(trail, limits).states
     return states[:, log_weights(core, states).argmax()].astype(np.int64)
 

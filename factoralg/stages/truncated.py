@@ -41,12 +41,12 @@ FEW_PASSES = 6  # enough to recentre, for an answer that only has to be a start
 _SUMMED_BITS = 10  # larger tables left by summing slow the search for a marginal MAP more than they help it
 _NEAR_MEMORY = 3.0  # near the exact width, a run keeps to this multiple of an exact one's memory
 # How a run usually goes.
-_UNSETTLED_SHARE = 0.2  # of the runs whose trains have a low rank, those that need the other stages too
-_USUAL_RANKS = 2.2  # the climb takes about this multiple of its first rank
+_UNSETTLED_SHARE = 0.15  # of the runs whose trains have a low rank, those that need the other stages too
+_USUAL_RANKS = 2.0  # the climb takes about this multiple of its first rank
 _TOP_RANK_SHARE = 0.1  # and reaches its last one in this share of runs
 _DENSE = 12  # with more neighbours for each variable, a population usually beats the passes
 # Seconds of planning: in all, and for each variable of each table.
-_PLANNING, _PLANNING_SLOT = 0.005, 2e-5
+_PLANNING, _PLANNING_SLOT = 0.004, 8e-6
 # A stage holds up to this multiple of the arrays that it counts, and these bytes of records and scratch.
 _HEADROOM, _UNCOUNTED_BYTES = 1.25, 8 << 20
 

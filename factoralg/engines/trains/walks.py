@@ -41,16 +41,11 @@ class Walk:
             np.ones(many),
             ends,
             np.empty((0, 0, 0), np.int64),
-            np.empty((2, _cell_size(plan) * many)),
+            np.empty((2, plan.walker_cell * many)),
             np.empty((sweep.most_drawn, many)),
             np.empty(sweep.most_drawn, np.int64),
             np.empty(many, np.int64),
         )
-
-    @staticmethod
-    def bytes_each(plan: TrainPlan) -> int:
-        sweep = plan.sweep
-        return 5 * len(sweep.cards) + 16 * ((plan.rank + 1) * (sweep.length + 1) + _cell_size(plan) + sweep.most_drawn)
 
     @property
     def states(self) -> Array:
@@ -81,11 +76,6 @@ class Walk:
         (step_back.compiled if trail.is_compiled else step_back)(
             trail.program, self._scopes, operations[-1], train, self._walkers, turns
         )
-
-
-def _cell_size(plan: TrainPlan) -> int:
-    """For one walker: a vector for each joint state that is drawn, and for each state of a site between those."""
-    return plan.sweep.most_drawn * max(int(plan.sweep.cards.max()) * plan.rank, 2)
 
 
 class Beam(Walk):

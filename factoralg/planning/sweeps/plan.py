@@ -25,10 +25,11 @@ SPARE_CELLS = 5
 _SLOT_BYTES, _ENTRY_BYTES, _ROW_BYTES = 1200, 70, 40
 # A leg's journal has a further row for so many values, as sites below the full rank need more rows in the same room.
 _VALUES_A_ROW = 32
+_WALKERS = 64  # that check a pass
 # A leg has room for at least so many values, so that a small train is seldom copied.
 _LEAST_LEG = 1 << 15
 # Nanoseconds for each site that is touched, for each flop, and to set up each entry of the operations' tables.
-_SITE_COST, _FLOP_COST, _ENTRY_COST = 4e3, 0.18, 150
+_SITE_COST, _FLOP_COST, _ENTRY_COST = 5e3, 0.24, 150
 # A fit with a tolerance above the first mostly stays below half its rank, and takes this share of the flops.
 _LOOSE, _LOOSE_SHARE = 1e-9, 0.08
 
@@ -53,6 +54,11 @@ class TrainPlan(Plan):
         states, length = int(sweep.cards.max()), sweep.length + 1
         self.site_size = states * rank**2
         self.cell_size = self.site_size * sweep.scratch_growth
+        # A walker holds a vector for each joint state of the sites that it draws, and two numbers for each option.
+        self.walker_cell = max(
+            sweep.most_freed * rank * -(-states // int(sweep.shape.cards.min())), 2 * sweep.most_drawn
+        )
+        self.walker_bytes = 5 * len(sweep.cards) + 16 * ((rank + 1) * length + self.walker_cell + sweep.most_drawn)
         self._slot_flops = 3 * (states * rank) ** 3
         self.width = whole_bits(math.log2(self.site_size))
         self.flops = sweep.work * self._slot_flops
@@ -69,7 +75,7 @@ class TrainPlan(Plan):
         cells += 48 * sweep.most_entries
         fixed = max(0, _SLOT_BYTES * len(sweep.slots) + _ENTRY_BYTES * self._entries - FREE_BYTES)
         thread = cells + 2 * leg  # it fills one leg while it undoes one of the other direction's
-        least = fixed + thread + checkpoint * self._legs
+        least = fixed + thread + checkpoint * self._legs + _WALKERS * self.walker_bytes
         self.threads = 2 if least + thread <= memory else 1
         least += thread * (self.threads - 1)
         self.kept_legs = int(np.clip((memory - least) // leg, 0, self._legs))
@@ -85,7 +91,9 @@ class TrainPlan(Plan):
     def seconds(self) -> float:  # type: ignore[override]
         """A rough prediction for one pass each way."""
         recomputing = 1.4 - 0.4 * self.kept_legs / self._legs
-        flops = self.flops * (_LOOSE_SHARE if self.tolerance > _LOOSE else 1)
+        # Near either end of the train, there are too few states for the full rank.
+        full = 1 - 1.5 * math.log(self.rank, self.sweep.cards.max()) / max(self.sweep.length, 1)
+        flops = self.flops * max(full, _LOOSE_SHARE) * (_LOOSE_SHARE if self.tolerance > _LOOSE else 1)
         passing = (_SITE_COST * self.sweep.work + _FLOP_COST * flops) * recomputing
         return 1e-9 * (_ENTRY_COST * self._entries + passing)
 

@@ -104,6 +104,13 @@ class Sweep:
         return round(2 ** min(np.bincount(self.visits[1], np.log2(self.shape.cards)).max(), 62))
 
     @cached
+    def most_freed(self) -> int:
+        """The same, of those that had a site."""
+        befores, afters = self.slots.T
+        bits = reduce_runs(np.add, np.log2(self.cards[befores]) * (befores != afters), self.slot_starts)
+        return round(2 ** min(bits.max(), 62))
+
+    @cached
     def writes(self) -> int:
         """The sites that one direction makes, with those that its centre passes on the way to an operation."""
         befores, afters = self._site_counts
