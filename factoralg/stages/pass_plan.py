@@ -21,7 +21,7 @@ from factoralg.runtime.threads import cached
 from factoralg.stages.recentring import Recentring
 
 NEAR_WIDTH = 2  # so near the exact width, a run that takes far more memory than an exact one is of no use
-_TRAIN_MEMORY = 2  # elsewhere trains may take this multiple of edge deletion's, as many states need much scratch
+_TRAIN_MEMORY = 4  # elsewhere trains may take this multiple of edge deletion's, as many states need much scratch
 
 
 @dataclass(frozen=True, eq=False)

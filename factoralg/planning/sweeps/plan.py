@@ -68,18 +68,23 @@ class TrainPlan(Plan):
         room = max(math.isqrt(sweep.writes * length // 2), length + sweep.most_slots + 1, _LEAST_LEG // self.site_size)
         self.leg_sites = length + room
         self.leg_rows = self.leg_sites * (2 + self.site_size // _VALUES_A_ROW)
-        self._legs = sweep.writes // (room - sweep.most_slots) + 2
+        self._legs = sweep.writes // (room - sweep.most_slots) // 2 * 2 + 2  # the same for each direction
         leg = 8 * self.site_size * self.leg_sites + _ROW_BYTES * self.leg_rows
         checkpoint = (8 * self.site_size + _ROW_BYTES) * length
         cells = 8 * self.cell_size * (sweep.most_slots + SPARE_CELLS) + 16 * length * rank**2
         cells += 48 * sweep.most_entries
         fixed = max(0, _SLOT_BYTES * len(sweep.slots) + _ENTRY_BYTES * self._entries - FREE_BYTES)
+        fixed += _WALKERS * self.walker_bytes
+        whole = fixed + 2 * cells + leg * (self._legs + 2)
         thread = cells + 2 * leg  # it fills one leg while it undoes one of the other direction's
-        least = fixed + thread + checkpoint * self._legs + _WALKERS * self.walker_bytes
-        self.threads = 2 if least + thread <= memory else 1
-        least += thread * (self.threads - 1)
-        self.kept_legs = int(np.clip((memory - least) // leg, 0, self._legs))
-        self.peak_bytes = int(least + leg * self.kept_legs)
+        least = fixed + thread + checkpoint * self._legs
+        if whole <= memory:
+            self.threads, self.kept_legs, self.peak_bytes = 2, self._legs, int(whole)
+        else:
+            self.threads = 2 if least + thread <= memory else 1
+            least += thread * (self.threads - 1)
+            self.kept_legs = int(np.clip((memory - least) // leg, 0, self._legs))
+            self.peak_bytes = int(least + leg * self.kept_legs)
 
     def tolerating(self, tolerance: float) -> TrainPlan:
         plan = copy.copy(self)
