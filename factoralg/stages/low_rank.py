@@ -75,7 +75,7 @@ class Climb:
         if self._held(Errors(marginals=0.0, log_z=1.0)):
             tolerance = min(tolerance, goal / (_STATED_SHORTFALL * count))
         trial = self.through([plan.tolerating(tolerance / _TIGHTENING**i) for i, plan in enumerate(ladder.whole())])
-        self._reserve = ladder.high() or ladder.whole()
+        self._reserve = ladder.high()
         return [*trial, *(LowRankPass(self, plan) for plan in self._reserve)]
 
     def wants(self, plan: TrainPlan) -> bool:

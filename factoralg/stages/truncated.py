@@ -113,7 +113,7 @@ class Truncated:
         if plan.strategy.width > self.tau + NEAR_WIDTH:
             return plan
         memory = int(_NEAR_MEMORY * described_plan(plan.strategy, (), 1 << 62, None).peak_bytes)
-        if plan.peak_bytes <= memory or memory < FREE_BYTES:
+        if plan.peak_bytes <= memory or memory < 2 * FREE_BYTES:
             return plan
         taus = range(plan.tau, 0, -1)
         plans = (TruncatedPlan(plan.strategy, tau, plan.names, min(memory, plan.memory)) for tau in taus)

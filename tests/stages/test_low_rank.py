@@ -162,7 +162,7 @@ def test_a_picture_needs_only_its_lowest_rank(side, states, error):
     assert abs(result.log_z - sharper.log_z) < result.log_z_error < error
 
 
-@pytest.mark.parametrize(("shape", "seed"), [("band", 5), ("rim", 1)])
+@pytest.mark.parametrize(("shape", "seed"), [("band", 0), ("rim", 1)])
 def test_a_low_rank_that_loses_a_mode_gives_way_to_the_widths_own(shape, seed):
     model = rival_regions(np.random.default_rng(seed), shape, 2, 66)
     result, best = fa.infer(model, error=1e-3), fa.most_probable(model)

@@ -44,8 +44,8 @@ class Ladder:
         return Ladder(sweep, top, names, limits.memory, tau) if top >= least else None
 
     def high(self) -> list[TrainPlan]:
-        """For a run that is to be as accurate as its width allows."""
-        return self._from(_HIGH_RANK)
+        """For a run that is to be as accurate as its width and memory allow."""
+        return self._from(_HIGH_RANK) or self.whole()[-2:]
 
     def whole(self) -> list[TrainPlan]:
         """For a run that is to stop as early as it can."""
