@@ -48,6 +48,11 @@ class Core(Network):
         """For each state, whether it is of one of the model's own variables and not of a rule's helper."""
         return (self.variables < (self.rules.shown if self.rules else len(self.source.cards))).repeat(self.shape.cards)
 
+    @cached
+    def is_varying(self) -> Array:
+        """Marks the source's states that are states of ours."""
+        return (self.state_targets >= 0) & (self.state_targets < self.unary_count)
+
     @property
     def links(self) -> int:
         """Every entry, counted once for each of its variables. The iterative methods' memory grows with this."""
@@ -83,7 +88,7 @@ class Core(Network):
 
     def gather_rows(self, state_logs: Array) -> Array:
         """`gather` for rows of numbers about the source's states."""
-        ours = (self.state_targets >= 0) & (self.state_targets < self.unary_count)
+        ours = self.is_varying
         total = np.zeros((len(state_logs), len(self.logs)))
         total[:, self.state_targets[ours]], total[:, -1] = (
             state_logs[:, ours],
@@ -93,7 +98,7 @@ class Core(Network):
 
     def state_marginals(self, beliefs: Array) -> Array:
         """Probabilities of the source's states, from those of our states (or of all our entries), row by row."""
-        ours = (self.state_targets >= 0) & (self.state_targets < self.unary_count)
+        ours = self.is_varying
         marginals = np.full((*beliefs.shape[:-1], len(ours)), self.alive, float)
         marginals[..., ours] = beliefs[..., self.state_targets[ours]]
         return marginals

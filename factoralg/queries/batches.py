@@ -112,7 +112,7 @@ class _Columns:
         kept = self._whole.keeping(self._slots)
         self.shape = Shape(kept.cards[self.free], kept.starts, (np.cumsum(~fixed) - 1)[kept.members])
 
-        self._sources = np.flatnonzero((core.state_targets >= 0) & (core.state_targets < core.unary_count))
+        self._sources = np.flatnonzero(core.is_varying)
         self._forced = core.alive.copy()
         self._forced[self._sources] = False
 

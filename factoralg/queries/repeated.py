@@ -56,9 +56,7 @@ class _Plan:
         core, shape = self.core, self.core.source
         moves = np.bincount(shape.slot_factors, shape.strides * state[shape.members], shape.count).astype(np.int64)
         logs = np.bincount(core.targets, self.logs[core.kept + moves[self.owners]], len(core.logs))
-        logs[: core.unary_count] += problem.state_logs[
-            (core.state_targets >= 0) & (core.state_targets < core.unary_count)
-        ]
+        logs[: core.unary_count] += problem.state_logs[core.is_varying]
         log_z, beliefs = self.runner.first_beliefs(logs, len(core.variables))
         if log_z == -math.inf:
             raise ImpossibleEvidence

@@ -30,7 +30,7 @@ from factoralg.results import Samples
 from factoralg.runtime.jit import Array
 from factoralg.runtime.limits import Limits
 from factoralg.stages.annealing import POPULATION_SHARES
-from factoralg.stages.frontier_draws import Rival, frontier_draws
+from factoralg.stages.frontier_draws import POOR_WORTH, Rival, frontier_draws
 from factoralg.stages.ledger import LOST_DOUBT
 from factoralg.stages.pass_plan import PassPlan
 from factoralg.stages.populations import Populations, allowed_work
@@ -38,7 +38,6 @@ from factoralg.stages.recentring import OWN_DRAWS, Recentring
 
 DRAWING_RANK = 16  # enough for a plane lattice, and quick
 EVEN_WORTH = 0.97  # of their number; draws that are worth more gain nothing from a higher rank
-_POOR_WORTH = 0.3  # and those that are worth less may be beaten by another source
 _LEAST_LOSS = 1e-4  # a lost mode of less weight is not worth a pass of its own
 _MOST_MODES = 8  # each mode takes two passes
 # Walkers that go together: enough for matrix products to pay, and few enough for the cache.
@@ -175,12 +174,12 @@ def weighted_draws(pass_plan: PassPlan, count: int | None, rng: np.random.Genera
         with suppress(TooExpensive):
             if (draws := frontier_draws(pass_plan, wanted, rival, rng)) is not None:
                 return draws
-    if best is None or share <= _POOR_WORTH:
+    if best is None or share <= POOR_WORTH:
         trial = _pass_trial(pass_plan, witnesses, rng)
         best = trial if best is None or trial.share > share else best
         del trial
     populations = Populations(witnesses, limits, rng)
-    if best.share < _POOR_WORTH and pass_plan.is_whole and populations.fit:
+    if best.share < POOR_WORTH and pass_plan.is_whole and populations.fit:
         # A first round shows what a population is worth. Choosing by the draws that count would bias their Z.
         replicas = max(wanted, affordable_draws(core, work, limits) // 2)
         pilot = populations.round(work * POPULATION_SHARES["medium"], limits, kept=max(replicas // 4, 1))

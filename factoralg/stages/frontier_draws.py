@@ -19,7 +19,7 @@ from factoralg.stages.pass_plan import PassPlan
 # Where this share of Z may be hidden, no other source's draws could be trusted either.
 _FROZEN = 0.02
 # Draws that are worth less than the first share of their number may be beaten, and more than the second hardly.
-_POOR, _AMPLE = 0.3, 0.9
+POOR_WORTH, _AMPLE = 0.3, 0.9
 
 
 class Rival(NamedTuple):
@@ -44,8 +44,8 @@ def frontier_draws(passes: PassPlan, count: int, rival: Rival, rng: np.random.Ge
         # Choosing by the walks that count would bias their Z.
         pilot = frontiers.round(frontiers.upper, FIRST_ROUND)
         worth = islands_worth(pilot, core) * LAST_ROUND / FIRST_ROUND
-        is_sound = rival.share > _POOR and rival.most_log_z > max(kept.floor, frontiers.blind_spot.heaviest)
-        if worth / (worth + count) < (min(rival.share, _AMPLE) if is_sound else _POOR) and (
+        is_sound = rival.share > POOR_WORTH and rival.most_log_z > max(kept.floor, frontiers.blind_spot.heaviest)
+        if worth / (worth + count) < (min(rival.share, _AMPLE) if is_sound else POOR_WORTH) and (
             is_sound or _doubt(frontiers, pilot, core) < _FROZEN
         ):
             return None

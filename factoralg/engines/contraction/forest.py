@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import math
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 
 from factoralg.engines.elementary import copy, exponentiate, fill, take_logs
 from factoralg.errors import ImpossibleEvidence
 from factoralg.network.pairwise import Pairwise
-from factoralg.network.runs import log_sum
+from factoralg.network.runs import log_sum, to_logs
 from factoralg.planning.forest import Forest
 from factoralg.runtime.jit import Array, fused, inlined
 from factoralg.runtime.limits import Limits
@@ -19,6 +21,17 @@ _WEIGHTS, _LOGS, _MAXIMA = range(3)
 _MOST_RANGE = 300
 # Entries between looks at the clock.
 _STRETCH = 20_000_000
+
+
+class _Layout(NamedTuple):
+    """At each step, the leaf at that side of the edge `order[step]` goes. A table is [edge, side, state, other]."""
+
+    edges: Array
+    order: Array
+    sides: Array
+    tables: Array
+    scales: Array
+    mode: int
 
 
 class ForestRun:
@@ -34,8 +47,8 @@ class ForestRun:
             tops = tables.max(axis=(1, 2), keepdims=True)
             tables, constant = np.exp(tables - tops), constant + pairs.scaled(tops).sum()
         scales = np.empty(0) if pairs.scales is None else pairs.scales
-        both_ways = np.stack([tables, tables.transpose(0, 2, 1)], axis=1)
-        self._layout = pairs.edges, forest.edges, forest.sides, both_ways, scales, self._mode
+        both_ways = replace(pairs, tables=tables).both_ways()
+        self._layout = _Layout(pairs.edges, forest.edges, forest.sides, both_ways, scales, self._mode)
         self._scratch = np.empty(pairs.states * (pairs.states + 2))
         self._below = pairs.unary.copy()  # each variable's own table, times the messages that it has received
         self._messages = np.empty((len(pairs.edges), pairs.states))
@@ -45,7 +58,7 @@ class ForestRun:
         if self._mode == _WEIGHTS:
             np.exp(self._below, out=self._below)
         for low, high in self._spans():
-            _up.compiled(low, high, *self._layout, self._below, self._messages, taken, self._scratch)
+            _up.compiled(low, high, self._layout, self._below, self._messages, taken, self._scratch)
         roots = self._logs(self._below[forest.roots])
         self.total = float(constant + taken.sum() + (roots.max(axis=1) if tropical else log_sum(roots, 1)).sum())
 
@@ -55,8 +68,7 @@ class ForestRun:
 
     def _logs(self, values: Array) -> Array:
         self._limits.check()
-        with np.errstate(divide="ignore"):
-            return np.log(values) if self._mode == _WEIGHTS else values
+        return to_logs(values) if self._mode == _WEIGHTS else values
 
     def _root_logs(self) -> Array:
         if self.total == -math.inf:
@@ -69,7 +81,7 @@ class ForestRun:
         found[self._forest.roots] = np.exp(roots - log_sum(roots, 1)[:, None])
         for low, high in reversed(self._spans()):
             self._limits.report("Contracting", 1 - low / len(found))
-            _down.compiled(low, high, *self._layout, self._below, self._messages, found, self._scratch)
+            _down.compiled(low, high, self._layout, self._below, self._messages, found, self._scratch)
         return found
 
     def entries(self, marginals: Array) -> Array:
@@ -87,7 +99,7 @@ class ForestRun:
     def best_state(self) -> Array:
         state = np.zeros(len(self._below), np.int64)
         state[self._forest.roots] = self._root_logs().argmax(axis=1)
-        _decode.compiled(*self._layout[:-1], self._below, state)
+        _decode.compiled(self._layout, self._below, state)
         return state
 
 
@@ -145,20 +157,8 @@ def _product(vector: Array, table: Array, scale: float, mode: int, out: Array, s
 
 
 @fused
-def _up(
-    low: int,
-    high: int,
-    edges: Array,
-    order: Array,
-    sides: Array,
-    tables: Array,
-    scales: Array,
-    mode: int,
-    below: Array,
-    messages: Array,
-    taken: Array,
-    scratch: Array,
-) -> None:
+def _up(low: int, high: int, layout: _Layout, below: Array, messages: Array, taken: Array, scratch: Array) -> None:
+    edges, order, sides, tables, scales, mode = layout
     for step in range(low, high):
         edge, side = order[step], sides[step]
         table, scale = tables[min(edge, len(tables) - 1), side], scales[edge] if len(scales) else 1.0
@@ -178,21 +178,9 @@ def _up(
 
 
 @fused
-def _down(
-    low: int,
-    high: int,
-    edges: Array,
-    order: Array,
-    sides: Array,
-    tables: Array,
-    scales: Array,
-    mode: int,
-    below: Array,
-    messages: Array,
-    found: Array,
-    scratch: Array,
-) -> None:
+def _down(low: int, high: int, layout: _Layout, below: Array, messages: Array, found: Array, scratch: Array) -> None:
     """A leaf's marginal is its parent's, passed through its conditional."""
+    edges, order, sides, tables, scales, mode = layout
     rest = scratch[len(scratch) - below.shape[1] :]
     for step in range(high - 1, low - 1, -1):
         edge, side = order[step], sides[step]
@@ -213,7 +201,8 @@ def _down(
 
 
 @fused
-def _decode(edges: Array, order: Array, sides: Array, tables: Array, scales: Array, below: Array, state: Array) -> None:
+def _decode(layout: _Layout, below: Array, state: Array) -> None:
+    edges, order, sides, tables, scales, _ = layout
     for step in range(len(order) - 1, -1, -1):
         edge, side = order[step], sides[step]
         row = tables[min(edge, len(tables) - 1), 1 - side, state[edges[edge, 1 - side]]]

@@ -47,10 +47,9 @@ class Sweeps:
         scales = np.ones(len(order)) if pairs.scales is None else pairs.scales[order // 2]
         numbers = order % 2 if pairs.is_shared else order
         self._arcs = _Arcs(starts, middles, others[order], places[order ^ 1], numbers, scales)
-        self._tables = np.stack([pairs.tables, pairs.tables.transpose(0, 2, 1)], 1).reshape(-1, *pairs.tables.shape[1:])
+        self._tables = pairs.both_ways().reshape(-1, *pairs.tables.shape[1:])
         # The shortcut takes the best of all states for the best of the others, which needs equal states to attract.
-        gains = np.diagonal(pairs.tables, axis1=1, axis2=2) - pairs.tables[:, :1, -1]
-        self._is_potts = pairs.is_potts and bool((pairs.scaled(gains) >= 0).all())
+        self._is_potts = pairs.is_potts and bool((pairs.scaled(pairs.gains()) >= 0).all())
         self._moves = np.zeros((len(order), pairs.states))
         self._sweeps = 0
         self.upper = np.inf

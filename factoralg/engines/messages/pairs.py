@@ -36,7 +36,7 @@ def suits(pairs: Pairwise) -> bool:
 
 
 def _takes_shortcut(pairs: Pairwise) -> bool:
-    gains = np.diagonal(pairs.tables, axis1=1, axis2=2) - pairs.tables[:, :1, -1]
+    gains = pairs.gains()
     ends = np.stack([gains.min(axis=1), gains.max(axis=1)], axis=1)
     return pairs.states > 2 and pairs.is_potts and bool(pairs.scaled(ends).min() > np.log(_LEAST_DIAGONAL))
 

@@ -36,7 +36,7 @@ class Projection:
 
 
 SQUARES, PROBABILITIES = Projection("least-squares", IN_LOGS, False), Projection("probabilities", IN_WEIGHTS)
-LOW_RANK = Projection("low-rank", -1)  # it has no tape: see `low_rank`
+LOW_RANK = Projection("low-rank", -1)  # it has no tape: see `engines/trains`
 SPARSE = Projection("sparse", -2)  # nor has this: see `engines/sparse`
 UPPER, LOWER = Projection("upper bound", ABOVE), Projection("lower bound", BELOW)
 

@@ -26,9 +26,8 @@ _KEPT = 8
 
 def standing_marginals(problem: Problem) -> Marginals | None:
     """None if the model is better planned for its own evidence. That never depends on what was asked before."""
-    is_large = (
-        problem.pairwise is not None and ENTRY_COST * problem.pairwise.entries > _QUICK
-    )  # its tables stay unformed
+    # A large shared table must not be written out to find its cost.
+    is_large = problem.pairwise is not None and ENTRY_COST * problem.pairwise.entries > _QUICK
     if problem.rules or is_large or _least_cost(problem.network) > _QUICK or not problem.state_logs.any():
         return None
     if not (planned := _planned(problem.network)):

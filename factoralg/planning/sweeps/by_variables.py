@@ -23,8 +23,7 @@ def following(shape: Shape, order: Array, most_work: float = math.inf) -> Sweep 
     lasts = reduce_runs(np.maximum, positions[shape.members], shape.starts[:-1])[count:]
     due = count + np.lexsort((-shape.arities[count:-1], lasts))
     due_starts = starts_of(np.bincount(lasts, minlength=count))
-    left = np.bincount(shape.members, minlength=count + 1) - 1
-    left[count] = 1  # the cap stays
+    left = np.bincount(shape.members, minlength=count) - 1
     follow = _follow.sized(40 * len(shape.members))
     *arrays, length, work = follow(shape.starts, shape.members, order, due_starts, due, left, float(most_work))
     lows, slot_starts, slots, starts, members, homes = arrays
